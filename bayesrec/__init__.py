@@ -1,0 +1,44 @@
+"""Recommendations with error bars that hold."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `import bayesrec` and `bayesrec --help` stay instant.
+_HOMES = {
+    "CategoricalNaiveBayes": "naive_bayes.categorical",
+    "ContentRegression": "content",
+    "ConvergenceWarning": "errors",
+    "FactorPriors": "factor.priors",
+    "InputError": "errors",
+    "InterestProfiles": "naive_bayes.profiles",
+    "MatrixFactorization": "factor.model",
+    "NaiveBayesCF": "naive_bayes.ratings",
+    "Ratings": "data.ratings",
+    "TextNaiveBayes": "naive_bayes.text",
+    "compare": "evaluation",
+    "cross_validate": "evaluation",
+    "evaluate": "evaluation",
+    "load": "loading",
+    "loo": "evaluation",
+    "read_features": "data.readers",
+    "read_ratings": "data.readers",
+    "tokenize": "naive_bayes.tokens",
+    "write_report": "report.page",
+}
+_MODULES = {"datasets": "data.datasets", "plots": "report.plots"}
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Dirichlet-multinomial naive Bayes on ratings, text and attributes."""

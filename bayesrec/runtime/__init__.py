@@ -1,0 +1,1 @@
+"""Compiling, threads, random streams and limits: what the numerics run on."""
