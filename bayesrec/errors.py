@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """The chains disagree or hold too few effective draws, so intervals may be off."""
+
+
+class DataWarning(UserWarning):
+    """Some of the input was left out, such as blank or repeated ratings. The message says how much."""

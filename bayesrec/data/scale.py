@@ -1,0 +1,127 @@
+"""The values that ratings can take."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesrec.errors import InputError
+
+MAX_SEEN_LEVELS = 21
+MAX_DECLARED_LEVELS = 101
+_TOLERANCE = 1e-6  # as a share of the scale: forgives ratings that were stored as float32
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The range of the ratings and, if they are discrete, their levels.
+
+    Attributes
+    ----------
+    low, high : float
+        The ends of the scale.
+    levels : tuple of float or None
+        The possible ratings in increasing order, or None if ratings are continuous.
+    """
+
+    low: float
+    high: float
+    levels: tuple[float, ...] | None
+
+    @classmethod
+    def infer(cls, values: Any, levels: Any = None) -> Self:
+        """Return the scale of `values`.
+
+        Its levels are the declared `levels`. Failing those, they are the values seen, provided these lie
+        on a grid of at most 21 evenly spaced points. Otherwise the scale is continuous.
+        """
+        values = np.asarray(values, float)
+        if levels is not None:
+            declared = _declared_levels(levels)
+            scale = cls(declared[0], declared[-1], declared)
+            scale.check(values)
+            return scale
+        if len(values) == 0:
+            raise InputError("There are no ratings.")
+        low, high = float(values.min()), float(values.max())
+        if low == high:
+            raise InputError(
+                f"All ratings are {low:g}, so they tell nothing about taste. Add other ratings, or declare "
+                "the scale with levels=. For clicks or purchases, use InterestProfiles."
+            )
+        return cls(low, high, _seen_levels(values))
+
+    def __str__(self) -> str:
+        if self.levels is None:
+            return f"continuous from {self.low:g} to {self.high:g}"
+        return "levels " + ", ".join(f"{level:g}" for level in self.levels)
+
+    @property
+    def like_threshold(self) -> float:
+        """The rating three quarters of the way up the scale: 4 on 1 to 5."""
+        return self.low + 0.75 * (self.high - self.low)
+
+    def codes(self, values: Any) -> np.ndarray:
+        """Return the 0-based int64 position of each of `values` among the levels."""
+        if self.levels is None:
+            raise InputError(f"These ratings are {self}, without levels. Declare some with levels=.")
+        self.check(values)
+        return self._nearest(np.asarray(values, float))
+
+    def check(self, values: Any) -> None:
+        """Refuse `values` that are off the levels. A continuous scale accepts any."""
+        stray = self.strays(values)
+        if len(stray):
+            raise InputError(f"The rating {stray[0]:.10g} {self.complaint}")
+
+    def strays(self, values: Any) -> np.ndarray:
+        """Return the distinct `values` that are off the levels, in order of appearance."""
+        if self.levels is None:
+            return np.empty(0)
+        distinct = pd.unique(np.asarray(values, float).ravel())
+        gap = np.abs(distinct - np.take(self.levels, self._nearest(distinct)))
+        return distinct[~(gap <= _TOLERANCE * (self.high - self.low))]
+
+    @property
+    def complaint(self) -> str:
+        """What a message says after quoting a stray rating."""
+        return (
+            f"is not among the {self}. Correct it, mark it as unrated with missing=, or declare every "
+            "level with levels= when the training ratings are read."
+        )
+
+    def _nearest(self, values: np.ndarray) -> np.ndarray:
+        levels = np.asarray(self.levels)
+        return np.searchsorted((levels[1:] + levels[:-1]) / 2, values)
+
+
+def _declared_levels(levels: Any) -> tuple[float, ...]:
+    usage = f"levels must list two or more finite numbers, such as [1, 2, 3, 4, 5], not {levels!r}."
+    if not pd.api.types.is_list_like(levels):
+        raise InputError(usage)
+    levels = levels if hasattr(levels, "__len__") else list(levels)
+    if len(levels) > MAX_DECLARED_LEVELS:
+        raise InputError(
+            f"{len(levels):,} levels were declared, and the limit is {MAX_DECLARED_LEVELS}. "
+            "Leave out levels= to treat the ratings as continuous."
+        )
+    try:
+        distinct = sorted({float(level) for level in levels})
+    except (TypeError, ValueError):
+        raise InputError(usage) from None
+    if len(distinct) < 2 or not np.isfinite(distinct).all():
+        raise InputError(usage)
+    return tuple(distinct)
+
+
+def _seen_levels(values: np.ndarray) -> tuple[float, ...] | None:
+    if len(pd.unique(values[:10_000])) > 10 * MAX_SEEN_LEVELS:  # spares hashing millions of reals
+        return None
+    seen = np.sort(pd.unique(values)) + 0.0  # -0.0 becomes 0.0
+    share = (seen - seen[0]) / (seen[-1] - seen[0])
+    for steps in range(1, MAX_SEEN_LEVELS):
+        points = np.round(share * steps)
+        if np.abs(share - points / steps).max() <= _TOLERANCE / 2:
+            return tuple(seen[np.unique(points, return_index=True)[1]].tolist())
+    return None
