@@ -1,0 +1,87 @@
+"""Which items each user may be offered."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesrec.data.ids import Ids
+from bayesrec.data.pairs import read_pairs
+from bayesrec.data.ratings import Ratings
+from bayesrec.posterior.pairs import Pairs
+
+
+def distinct_ids(ids: Ids, given: Any) -> tuple[np.ndarray, pd.Index]:
+    """Return the codes and labels of one id or of several, in order and without repeats."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        given = [given]
+    labels = pd.Index(sorted(given, key=str) if isinstance(given, set | frozenset) else list(given))
+    codes = ids.codes(labels)
+    first = ~pd.Index(codes).duplicated()
+    return codes[first], labels[first]
+
+
+@dataclass(frozen=True)
+class Eligibility:
+    """The items in play (codes and labels), and the pairs that are allowed or barred, sorted by user."""
+
+    ratings: Ratings
+    items: np.ndarray
+    labels: pd.Index
+    allowed: Pairs | None
+    barred: Pairs | None
+    include_rated: bool
+
+    @classmethod
+    def of(cls, ratings: Ratings, candidates: Any, exclude: Any, include_rated: bool) -> Self:
+        """Read the arguments of ``recommend``."""
+        allowed = barred = None
+        if _is_table(candidates):
+            table = read_pairs(candidates)
+            allowed, candidates = _by_user(ratings, table), table["item"].unique()
+        if candidates is None:
+            items, labels = np.arange(ratings.n_items), ratings.items.labels
+        else:
+            items, labels = distinct_ids(ratings.items, candidates)
+            if len(items) and items.min() >= 0:
+                labels = ratings.items.labels[items]
+            order = np.argsort(items)
+            items, labels = items[order], labels[order]
+        if _is_table(exclude):
+            barred = _by_user(ratings, read_pairs(exclude))
+        elif exclude is not None:
+            kept = ~np.isin(items, distinct_ids(ratings.items, exclude)[0])
+            items, labels = items[kept], labels[kept]
+        return cls(ratings, items, labels, allowed, barred, include_rated)
+
+    def mask(self, users: np.ndarray) -> np.ndarray:
+        """Return who may get what, of shape (users, items)."""
+        eligible = np.full((len(users), len(self.items)), self.allowed is None)
+        for row, user in zip(eligible, users, strict=True):
+            if self.allowed is not None:
+                row[self._columns(_items_of(self.allowed, user))] = True
+            if self.barred is not None:
+                row[self._columns(_items_of(self.barred, user))] = False
+            if user >= 0 and not self.include_rated:
+                starts, order = self.ratings.by_user
+                row[self._columns(self.ratings.item_codes[order[starts[user] : starts[user + 1]]])] = False
+        return eligible
+
+    def _columns(self, items: np.ndarray) -> np.ndarray:
+        columns = np.minimum(np.searchsorted(self.items, items), len(self.items) - 1)
+        return columns[self.items[columns] == items]
+
+
+def _is_table(given: Any) -> bool:
+    return isinstance(given, Ratings) or hasattr(given, "columns")
+
+
+def _by_user(ratings: Ratings, table: pd.DataFrame) -> Pairs:
+    pairs = Pairs(ratings.users.codes(table["user"]), ratings.items.codes(table["item"]))
+    return pairs[np.argsort(pairs.users)]
+
+
+def _items_of(pairs: Pairs, user: int) -> np.ndarray:
+    return pairs.items[np.searchsorted(pairs.users, user) : np.searchsorted(pairs.users, user, "right")]

@@ -1,0 +1,34 @@
+"""User-item pairs as integer codes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """What a fit is asked about.
+
+    Attributes
+    ----------
+    users, items : int64 arrays of shape (pairs,)
+        Codes in the fit's ids. An unknown id has a negative code, which keys its random stream.
+    times : float64 array of shape (pairs,), or None
+        Epoch seconds; NaN where unknown.
+    """
+
+    users: np.ndarray
+    items: np.ndarray
+    times: np.ndarray | None = None
+
+    @classmethod
+    def crossing(cls, users: np.ndarray, items: np.ndarray) -> Self:
+        """Pair every user with every item, user by user."""
+        return cls(np.repeat(users, len(items)), np.tile(items, len(users)))
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Pairs":
+        return Pairs(self.users[rows], self.items[rows], None if self.times is None else self.times[rows])

@@ -1,0 +1,171 @@
+"""The saved-fit format: one netCDF file of plain arrays and one JSON header. Nothing is pickled."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesrec.errors import InputError
+
+FORMAT_VERSION = 1
+# Larger arrays are mapped rather than read, so a big fit opens at once and may exceed memory.
+MAPPED_BYTES = 128 * 2**20
+
+type Variable = tuple[tuple[str, ...], np.ndarray]
+type Groups = dict[str, dict[str, Variable]]
+type FilePath = str | os.PathLike[str]
+
+
+@dataclass
+class Snapshot:
+    """A fit as plain data.
+
+    Attributes
+    ----------
+    header : dict
+        Values that JSON can hold.
+    groups : dict
+        ``{group: {name: (dimension names, array)}}``. Arrays hold numbers, or are object arrays of
+        str. Within a group, a dimension has one length.
+    """
+
+    header: dict[str, Any]
+    groups: Groups
+
+    def arrays(self, group: str) -> dict[str, np.ndarray]:
+        """Return a group's arrays by name."""
+        return {name: array for name, (_, array) in self.groups[group].items()}
+
+
+def to_json(value: Any, **options: Any) -> str:
+    """Spell `value` as JSON, with NumPy's numbers and arrays as plain ones."""
+    return json.dumps(value, default=lambda array: array.tolist(), **options)
+
+
+def require_writable(path: FilePath) -> None:
+    """Refuse an output path that can't be written, leaving any file there as it is."""
+    with replacing(path, rehearse=True):
+        pass
+
+
+@contextmanager
+def replacing(path: FilePath, *, rehearse: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only once it is whole and on disk."""
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    scratch = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        if target.exists() and not target.is_file():
+            raise InputError(f"Can't write {path}: it is a folder or a device. Name a file.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise InputError(f"Can't write {path}: the file is read-only.")
+        scratch.touch(exist_ok=False)
+        try:
+            if target.exists():
+                shutil.copymode(target, scratch)
+            yield scratch
+            if not rehearse:
+                with scratch.open("rb+") as written:
+                    os.fsync(written.fileno())
+                os.replace(scratch, target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Can't write {path}: {error.strerror or error}.") from error
+
+
+def write_snapshot(snapshot: Snapshot, path: FilePath) -> None:
+    """Write `snapshot` to `path`, atomically."""
+    import h5netcdf
+    import h5py
+
+    # Through a Python file a full disk is an ordinary OSError; HDF5's own driver can't close after one.
+    with replacing(path) as scratch, scratch.open("rb+") as stream, h5netcdf.File(stream, "w") as file:
+        file.attrs["bayesrec_format"] = FORMAT_VERSION
+        file.attrs["bayesrec"] = to_json(snapshot.header)
+        for group_name, variables in snapshot.groups.items():
+            group = file.create_group(group_name)
+            for name, (dims, array) in variables.items():
+                for dim, length in zip(dims, array.shape, strict=True):
+                    if dim not in group.dimensions:
+                        group.dimensions[dim] = length
+                is_text = array.dtype.kind in "OU"
+                variable = group.create_variable(name, dims, h5py.string_dtype() if is_text else array.dtype)
+                if array.size:
+                    variable[...] = _escaped(array) if is_text else array
+
+
+def read_snapshot(path: FilePath) -> Snapshot:
+    """Read what `write_snapshot` wrote; refuse a missing, truncated, foreign or newer file by name."""
+    import h5py
+
+    try:
+        with Path(path).expanduser().open("rb") as stream, h5py.File(stream, "r") as file:
+            if "bayesrec_format" not in file.attrs:
+                raise InputError(f"{path} is a netCDF or HDF5 file, but not a fit saved by bayesrec.")
+            version = int(np.ravel(file.attrs["bayesrec_format"])[0])
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {version}, and this bayesrec reads up to {FORMAT_VERSION}. "
+                    "Upgrade bayesrec."
+                )
+            groups = {name: _read_group(group, stream) for name, group in file.items()}
+            return Snapshot(json.loads(file.attrs["bayesrec"]), groups)
+    except InputError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError) as error:
+        raise InputError(f"{path} is not a saved fit, or is truncated or damaged ({error}).") from error
+
+
+def is_saved_fit(path: FilePath) -> bool:
+    """Tell a saved fit, whole or not, from a data file, by its name or its first bytes."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() == ".nc":
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(4) == b"\x89HDF"
+
+
+def _read_group(group: Any, stream: Any) -> dict[str, Variable]:
+    variables = {}
+    for name, dataset in group.items():
+        if dataset.attrs.get("NAME", b"").startswith(b"This is a netCDF dimension"):
+            continue
+        if dataset.external or dataset.is_virtual:
+            raise ValueError(f"{name} points into another file")
+        dims = tuple(dim[0].name.rpartition("/")[2] if len(dim) else name for dim in dataset.dims)
+        offset = dataset.id.get_offset()
+        if dataset.dtype.kind == "O":
+            array = _unescaped(dataset.asstr()[...])
+        elif dataset.nbytes > MAPPED_BYTES and offset is not None:
+            array = np.asarray(np.memmap(stream, dataset.dtype, "r", offset, dataset.shape))
+        else:
+            array = dataset[...]
+        variables[name] = (dims, array)
+    return variables
+
+
+# HDF5 strings end at a NUL. U+FFFF is a noncharacter, which Unicode reserves for uses like this one.
+def _escaped(texts: np.ndarray) -> np.ndarray:
+    return _swapped(texts.astype(object), ("\uffff", "\uffff1"), ("\x00", "\uffff0"))
+
+
+def _unescaped(texts: np.ndarray) -> np.ndarray:
+    return _swapped(texts, ("\uffff0", "\x00"), ("\uffff1", "\uffff"))
+
+
+def _swapped(texts: np.ndarray, *swaps: tuple[str, str]) -> np.ndarray:
+    for old, new in swaps:
+        if old in "".join(texts.flat):
+            texts = np.frompyfunc(str.replace, 3, 1)(texts, np.array(old, object), np.array(new, object))
+    return texts
