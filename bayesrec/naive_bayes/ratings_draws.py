@@ -1,0 +1,232 @@
+"""Posterior draws of expected ratings, made on demand from keyed streams.
+
+Drawing every table would cost items^2 x levels^2 Gamma numbers a draw, so only the textbook formula on
+a small catalogue does that. Otherwise a pair's log likelihood, a sum of independent log-Beta numbers, is
+drawn as one number with the same mean, variance and skewness. Each user's and item's level shares are
+drawn once and shared by all their pairs.
+
+Tempering shrinks the tables' uncertainty along with their evidence, and what is left says nothing of the
+taste that naive Bayes misses. So a tempered pair's levels are also tilted, up or down, at random.
+"""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesrec.naive_bayes.dirichlet import draw_log_shares, posterior_mean
+from bayesrec.naive_bayes.ratings_scores import Scorer, Side
+from bayesrec.naive_bayes.tempering import softmax
+from bayesrec.posterior.model import Run
+from bayesrec.posterior.pairs import Pairs
+from bayesrec.runtime import normal
+from bayesrec.runtime.compiled import inline, kernel
+from bayesrec.runtime.simd import LANES, Lanes, load, splat, store
+from bayesrec.runtime.streams import branch, generator, stream_key
+
+MOST_EXACT_CELLS = 5_000  # in all the tables of one side
+_PAIR_STREAM, _SHARE_STREAM, _TABLE_STREAM = range(3)
+_TILT_SD = 0.5  # in log probability, for each standard deviation of all the ratings
+_POOL_SIZE = 2**14
+_LEAST_SKEW = -2.5  # beyond it the cubic no longer has the moments asked of it
+
+
+class _Shares(NamedTuple):
+    """A side's stream, its distinct targets with their `moments` (targets, levels, 3), and each pair's row and weight."""
+
+    key: np.uint64
+    codes: np.ndarray
+    moments: np.ndarray
+    rows: np.ndarray
+    weights: np.ndarray
+
+
+class MatchedDraws:
+    """Draws for some pairs, from the first three moments of their scores.
+
+    Attributes
+    ----------
+    scores : ndarray (pairs, levels)
+        The formula's own scores, which come as a by-product.
+    """
+
+    def __init__(self, scorer: Scorer, run: Run, pairs: Pairs, heights: np.ndarray) -> None:
+        self._tilts = _tilts(scorer, heights)
+        self._key = stream_key(run.seed, _PAIR_STREAM)
+        self._users, self._items = (np.array(codes, np.int64) for codes in (pairs.users, pairs.items))
+        self._shares = []
+        cumulants, evidence = np.zeros((len(pairs), scorer.sides[0].counts.n_levels, 3)), []
+        for number, side in enumerate(scorer.sides):
+            cases, targets = side.codes(pairs)
+            source, own = side.counts.evidence_and_cumulants(cases, targets)
+            evidence.append(source)
+            share_weights, weights = scorer.weights(number, source.count)
+            codes, rows = np.unique(targets.astype(np.int64), return_inverse=True)
+            moments = _moments(side.counts.share_cumulants(codes))
+            key = stream_key(run.seed, _SHARE_STREAM, number)
+            self._shares.append(_Shares(key, codes, moments, rows, share_weights))
+            # Tempering was learnt on the formula's log likelihood, so its draws are centred on that.
+            own[:, :, 0] = own[:, :, 0] - source.log_likelihood if scorer.tempering is None else 0.0
+            own *= weights[:, None, None] ** np.arange(1, 4)
+            cumulants += own
+        self.scores = scorer.scores(evidence)
+        cumulants[:, :, 0] += self.scores
+        cumulants[:, :, 0] -= cumulants[:, :, 0].max(axis=1, keepdims=True)
+        self._moments = _moments(cumulants)
+        offsets = np.cumsum([0, *(len(shares.codes) for shares in self._shares[:-1])])
+        self._rows = np.column_stack([shares.rows for shares in self._shares]) + offsets
+        self._weights = np.column_stack([shares.weights for shares in self._shares]).astype(np.float32)
+
+    def take(self, start: int, stop: int, heights: np.ndarray) -> np.ndarray:
+        """Return draws `start` to `stop` (pairs, draws) of the expectation of `heights`, one for each level."""
+        first, count = start // LANES, -(-stop // LANES) - start // LANES
+        shares = np.concatenate(
+            [
+                _share_draws(shares.key, _pool(), shares.codes, shares.moments, first, count)
+                for shares in self._shares
+            ]
+        )
+        out = np.empty((len(self._users), count * LANES), np.float32)
+        arguments = self._moments, shares, self._rows, self._weights, self._tilts, heights.astype(np.float32)
+        _expected_heights(self._key, _pool(), self._users, self._items, *arguments, first, out)
+        return out[:, start - first * LANES : stop - first * LANES]
+
+
+@dataclass(frozen=True, eq=False)
+class ExactDraws:
+    """Draws of the textbook formula from whole Dirichlet tables, which are kept once drawn."""
+
+    scorer: Scorer
+    run: Run
+    _drawn: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+
+    @staticmethod
+    def suit(scorer: Scorer) -> bool:
+        """Tell whether `scorer` is untempered and its tables are small enough."""
+        cells = max((side.counts.n_items * side.counts.n_levels) ** 2 for side in scorer.sides)
+        return scorer.tempering is None and cells <= MOST_EXACT_CELLS
+
+    def take(self, pairs: Pairs, start: int, stop: int, heights: np.ndarray) -> np.ndarray:
+        """Return draws `start` to `stop` (pairs, draws) of the expectation of `heights`, one for each level."""
+        scores = np.zeros((len(pairs), stop - start, len(heights)))
+        for number, side in enumerate(self.scorer.sides):
+            cases, targets = side.codes(pairs)
+            lists = side.counts.by_user
+            for pair, (case, target) in enumerate(zip(lists.rows(cases), targets.tolist(), strict=True)):
+                log_shares, log_tables = (draws[start:stop] for draws in self._tables(number, side, target))
+                rated, levels = lists.of(case)
+                others = rated != target
+                scores[pair] += log_shares + log_tables[:, :, rated[others], levels[others]].sum(axis=2)
+        return (softmax(scores) * heights).sum(axis=2)
+
+    def _tables(self, number: int, side: Side, target: int) -> tuple[np.ndarray, np.ndarray]:
+        if (drawn := self._drawn.get((number, target))) is None:
+            shares, tables = (
+                draw_log_shares(
+                    stream_key(self.run.seed, _TABLE_STREAM, number, target, part), table, self.run.total
+                )
+                for part, table in enumerate(side.counts.concentrations(target))
+            )
+            drawn = shares, tables
+            if target >= 0:  # unknown ids are without number
+                self._drawn[number, target] = drawn
+        return drawn
+
+
+def _tilts(scorer: Scorer, heights: np.ndarray) -> np.ndarray:
+    """Return what one standard normal number adds to each level's score."""
+    if scorer.tempering is None:
+        return np.zeros(len(heights), np.float32)
+    shares = posterior_mean(scorer.sides[0].counts.level_totals, 1.0)
+    centered = heights - shares @ heights
+    return (_TILT_SD * centered / np.sqrt(shares @ centered**2)).astype(np.float32)
+
+
+@cache
+def _pool() -> np.ndarray:
+    """Return the normal's quantiles, shuffled. Reading eight at a keyed place beats computing them."""
+    from scipy.special import ndtri
+
+    quantiles = generator(0).permutation(ndtri((np.arange(_POOL_SIZE) + 0.5) / _POOL_SIZE))
+    return np.resize(quantiles, _POOL_SIZE + LANES).astype(np.float32)
+
+
+def _moments(cumulants: np.ndarray) -> np.ndarray:
+    """Turn three cumulants, along the last axis, into float32 mean, sd and skewness."""
+    moments = np.empty(cumulants.shape, np.float32)
+    variance = np.maximum(cumulants[..., 1], 1e-30)
+    sd = np.sqrt(variance)
+    moments[..., 0], moments[..., 1] = cumulants[..., 0], sd
+    moments[..., 2] = np.clip(cumulants[..., 2] / (variance * sd), _LEAST_SKEW, 0.0)
+    return moments
+
+
+@inline
+def _normals(key: np.uint64, pool: np.ndarray, index: int) -> Lanes:
+    return load(pool, branch(key, index) % np.uint64(_POOL_SIZE))
+
+
+@inline
+def _skewed(normals: Lanes, moments: np.ndarray, row: int, level: int) -> Lanes:
+    """Give normal numbers a mean, sd and skewness, by the cubic of Wilson and Hilferty (1931)."""
+    bend = moments[row, level, 2] * np.float32(1 / 6)
+    deviate = normals - bend
+    shaped = deviate * (1.0 + deviate * bend * (1.0 + deviate * (bend * np.float32(1 / 3))))
+    return moments[row, level, 0] + moments[row, level, 1] * shaped
+
+
+@kernel
+def _share_draws(
+    key: np.uint64, pool: np.ndarray, codes: np.ndarray, moments: np.ndarray, first: int, count: int
+) -> np.ndarray:
+    """Return `count` vectors of draws from vector `first` on, of shape (targets, vectors, levels, lanes)."""
+    n_levels = moments.shape[1]
+    out = np.empty((len(codes), count, n_levels, LANES), np.float32)
+    for row in range(len(codes)):
+        own = branch(key, codes[row])
+        for vector in range(count):
+            for level in range(n_levels):
+                at = ((row * count + vector) * n_levels + level) * LANES
+                normals = _normals(own, pool, (first + vector) * n_levels + level)
+                store(out, at, _skewed(normals, moments, row, level))
+    return out
+
+
+@kernel
+def _expected_heights(
+    key: np.uint64,
+    pool: np.ndarray,
+    users: np.ndarray,
+    items: np.ndarray,
+    moments: np.ndarray,
+    shares: np.ndarray,
+    share_rows: np.ndarray,
+    share_weights: np.ndarray,
+    tilts: np.ndarray,
+    heights: np.ndarray,
+    first: int,
+    out: np.ndarray,
+) -> None:
+    count, n_levels = shares.shape[1], len(heights)
+    scores = np.empty(n_levels * LANES, np.float32)
+    for pair in range(len(users)):
+        own = branch(branch(key, users[pair]), items[pair])
+        for vector in range(count):
+            index = (first + vector) * (n_levels + 1)
+            peak, tilt = splat(-np.inf), _normals(own, pool, index + n_levels)
+            for level in range(n_levels):
+                score = (
+                    _skewed(_normals(own, pool, index + level), moments, pair, level) + tilt * tilts[level]
+                )
+                for side in range(share_rows.shape[1]):
+                    at = ((share_rows[pair, side] * count + vector) * n_levels + level) * LANES
+                    score += share_weights[pair, side] * load(shares, at)
+                store(scores, level * LANES, score)
+                peak = normal.at_least(score, peak)
+            mass = weighted = splat(0.0)
+            for level in range(n_levels):
+                share = normal.exp(normal.at_least(load(scores, level * LANES) - peak, -60.0))
+                mass += share
+                weighted += share * heights[level]
+            store(out, (pair * count + vector) * LANES, weighted / mass)

@@ -1,0 +1,142 @@
+"""From counts to level scores: the textbook sum, or the tempered one and how its weights are learnt."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesrec.data.ratings import Ratings
+from bayesrec.naive_bayes.dirichlet import posterior_mean
+from bayesrec.naive_bayes.ratings_counts import CoRatings
+from bayesrec.naive_bayes.tempering import Evidence, Tempering, fit_tempering
+from bayesrec.posterior.pairs import Pairs
+from bayesrec.runtime.workers import spread
+
+_EVEN_SHARE = 0.25  # of a centred prior; keeps a rare level's pseudo-count away from zero
+_MOST_ROWS, _FEWEST_ROWS = 26_000, 5_000  # left out in turn to learn the weights
+_COUNTING_BUDGET = 2e10  # co-ratings to count for that, beyond which fewer rows are left out
+_COLD_EVERY = 16  # one row in so many is scored again as a new user's, and another as a new item's
+_COUNTING_TASKS = 16
+
+
+class Side(NamedTuple):
+    """One naive Bayes model: with `target` "item" the classic one, with "user" its transpose."""
+
+    target: str
+    counts: CoRatings
+
+    def codes(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+        """Return whose ratings are the evidence for each pair, and whose tables weigh it."""
+        return (pairs.users, pairs.items) if self.target == "item" else (pairs.items, pairs.users)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """The sides in use, and the weights on what they say.
+
+    Attributes
+    ----------
+    sides : tuple of Side
+    tempering : Tempering or None
+        None for the textbook formula.
+    """
+
+    sides: tuple[Side, ...]
+    tempering: Tempering | None = None
+
+    @classmethod
+    def counted(cls, ratings: Ratings, alpha: float, evidence: str, centered: bool) -> Self:
+        """Index `ratings`. A `centered` prior spreads its pseudo-counts much as all ratings are spread."""
+        n_levels = len(ratings.scale.levels or ())
+        prior = np.full(n_levels, alpha)
+        if centered:
+            shares = posterior_mean(np.bincount(ratings.scale.codes(ratings.values), minlength=n_levels), 1.0)
+            prior *= _EVEN_SHARE + (1 - _EVEN_SHARE) * n_levels * shares
+        counts = CoRatings.of(ratings, prior)
+        items, users = Side("item", counts), Side("user", counts.transposed())
+        return cls({"items": (items,), "users": (users,), "both": (items, users)}[evidence])
+
+    def evidence(self, pairs: Pairs) -> list[Evidence]:
+        """Return what each side says of `pairs`."""
+        return [side.counts.evidence(*side.codes(pairs)) for side in self.sides]
+
+    def scores(self, evidence: list[Evidence]) -> np.ndarray:
+        """Return unnormalised log probabilities, of shape (pairs, levels)."""
+        if self.tempering is None:
+            return np.sum([source.log_prior + source.log_likelihood for source in evidence], axis=0)
+        return self.tempering.scores(self._sources(evidence))
+
+    def weights(self, side: int, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the weights on a side's log level shares and on its log likelihood, each (pairs,)."""
+        if self.tempering is None:
+            return np.ones(len(pieces)), np.ones(len(pieces))
+        weight = self.tempering.likelihood_weight
+        shares = self.tempering.prior_weight[2 * side] + weight(pieces + 1, 2 * side + 1)
+        return shares, weight(pieces, 2 * side)
+
+    def hedge(self, probabilities: np.ndarray) -> np.ndarray:
+        """Mix in the tempering's doubt, if there is any."""
+        return probabilities if self.tempering is None else self.tempering.hedge(probabilities)
+
+    def tempered(self, ratings: Ratings, cores: int | None, client: Any) -> "Scorer":
+        """Learn the weights by leave-one-out, on these sides' own `ratings`."""
+        pairs, levels = self._checked_rows(ratings)
+        tasks, places = [], []
+        for number, side in enumerate(self.sides):
+            cases, targets = side.codes(pairs)
+            held_out = np.where(targets < 0, -1, levels)
+            task_of = targets % _COUNTING_TASKS
+            places.append(np.argsort(np.argsort(task_of, kind="stable")))
+            for task in range(_COUNTING_TASKS):
+                tasks.append((number, *(column[task_of == task] for column in (cases, targets, held_out))))
+        parts = iter(spread(_left_out, self.sides, tasks, cores=cores, client=client))
+        evidence = []
+        for place in places:
+            columns = zip(*(next(parts) for _ in range(_COUNTING_TASKS)), strict=True)
+            evidence.append(Evidence(*(np.concatenate(column)[place] for column in columns)))
+        return Scorer(self.sides, fit_tempering(self._sources(evidence), levels))
+
+    def _sources(self, evidence: list[Evidence]) -> list[Evidence]:
+        """Split each side in two, so that the weight on its level shares can grow as evidence thins out."""
+        counts = self.sides[0].counts
+        overall = np.log(posterior_mean(counts.level_totals, 1.0)) / len(self.sides)
+        sources = []
+        for log_shares, log_likelihood, pieces in evidence:
+            lift = log_shares - np.log(counts.prior / counts.prior.sum())
+            sources += [Evidence(lift, log_likelihood, pieces), Evidence(overall, lift, pieces + 1)]
+        return sources
+
+    def _checked_rows(self, ratings: Ratings) -> tuple[Pairs, np.ndarray]:
+        """Choose the ratings to leave out, and return their pairs and level codes.
+
+        The choice hashes each rating's level and its user's and item's counts, so ids and row order play
+        no part in it. Some rows come again with the user or the item hidden, to learn cold starts from.
+        """
+        levels = ratings.scale.codes(ratings.values)
+        everything = Pairs(ratings.user_codes, ratings.item_codes)
+        first = self.sides[0]
+        cases, targets = first.codes(everything)
+        keys = _hashed_rows(first.counts.transposed().level_counts)[cases] * np.uint64(3)
+        keys += _hashed_rows(first.counts.level_counts)[targets]
+        keys = pd.util.hash_array(keys + levels.astype(np.uint64))
+
+        reaches = [(side.counts.reach, side.counts.level_counts.sum(axis=1)) for side in self.sides]
+        cost = sum(reach @ sizes for reach, sizes in reaches) / len(ratings)
+        count = min(int(np.clip(_COUNTING_BUDGET / cost, _FEWEST_ROWS, _MOST_ROWS)), len(keys))
+        rows = np.flatnonzero(keys <= np.partition(keys, count - 1)[count - 1])
+        new_user, new_item = (rows[keys[rows] % _COLD_EVERY == turn] for turn in (0, 1))
+        chosen = np.concatenate([rows, new_user, new_item])
+        users, items = (codes[chosen].astype(np.int64) for codes in (everything.users, everything.items))
+        users[len(rows) : len(rows) + len(new_user)] = -1
+        items[len(rows) + len(new_user) :] = -1
+        return Pairs(users, items), levels[chosen]
+
+
+def _left_out(sides: tuple[Side, ...], task: tuple[int, np.ndarray, np.ndarray, np.ndarray]) -> Evidence:
+    number, cases, targets, held_out = task
+    return sides[number].counts.evidence(cases, targets, held_out)
+
+
+def _hashed_rows(table: np.ndarray) -> np.ndarray:
+    return pd.util.hash_pandas_object(pd.DataFrame(table), index=False).to_numpy()
