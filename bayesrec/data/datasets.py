@@ -3,10 +3,20 @@
 import numpy as np
 import pandas as pd
 
+from bayesrec.data.movielens import movielens, movielens_items, movielens_titles, movielens_users
 from bayesrec.data.ratings import Ratings
 from bayesrec.data.simulation import Truth, simulate
 
-__all__ = ["Truth", "five_movies", "five_movies_features", "simulate"]
+__all__ = [
+    "Truth",
+    "five_movies",
+    "five_movies_features",
+    "movielens",
+    "movielens_items",
+    "movielens_titles",
+    "movielens_users",
+    "simulate",
+]
 
 _FIVE_MOVIES = [
     "Love at last",

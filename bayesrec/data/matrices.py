@@ -49,7 +49,7 @@ def ratings_from_wide_table(table: Table, role: str, chosen: Any, levels: Any, m
     else:
         labels = pd.Index(id_column(table, position, role))
     if position is not None:
-        table = replace(table, frame=table.frame.iloc[:, np.arange(len(table.names)) != position])
+        table = table.without(position)
     names = table.names
     if not table.has_header:
         names = range(len(names))

@@ -87,3 +87,9 @@ def best_matches(role: str, names: Mapping[int, Any]) -> list[int]:
 def is_usual_name(cell: str) -> bool:
     """Tell whether `cell` is a usual name for a column."""
     return normalized(cell) in _ALL
+
+
+def id_matches(names: Mapping[int, Any]) -> list[int]:
+    """Return the positions of the `names` that could head the ids of a table of users or items."""
+    usual = _TIERS["id"][0].union(*_TIERS["item"][:2], *_TIERS["user"][:3])
+    return [position for position, name in names.items() if _stem(name) in usual]

@@ -7,7 +7,7 @@ import pandas as pd
 from bayesrec.data.cells import id_column
 from bayesrec.data.ratings import Ratings
 from bayesrec.data.table import Table
-from bayesrec.data.tables import as_table
+from bayesrec.data.tables import read_table
 from bayesrec.data.times import to_times
 from bayesrec.errors import InputError
 
@@ -35,7 +35,7 @@ def read_pairs(
         return pairs.to_frame().drop(columns="rating")
     table = _listed(pairs) if pd.api.types.is_list_like(pairs) and not hasattr(pairs, "columns") else None
     if table is None:
-        table = as_table(pairs, encoding=encoding, header=header).with_index_as_columns()
+        table = read_table(pairs, encoding=encoding, header=header).with_index_as_columns()
     if not table.has_header and time is None:
         time = _unnamed_time(table) if user is None and item is None else False
     where = table.locate(["user", "item"], ["time"], {"user": user, "item": item, "time": time})

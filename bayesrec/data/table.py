@@ -61,6 +61,12 @@ class Table:
         """Return the table with only the rows in `mask`."""
         return replace(self, frame=self.frame[mask])
 
+    def without(self, position: int) -> Self:
+        """Return the table without one column."""
+        return replace(
+            self, frame=self.frame.iloc[:, [at for at in range(len(self.names)) if at != position]]
+        )
+
     def with_index_as_columns(self) -> Self:
         """Return the table with any named index, as ``groupby`` leaves behind, among its columns."""
         levels = [name for name in self.frame.index.names if name is not None and name not in self.names]
