@@ -54,6 +54,11 @@ class Fit(Described):
         """Return the subclass's own fields, rebuilt from what `snapshot` returned."""
         raise NotImplementedError
 
+    @classmethod
+    def restored_model(cls, manifest: dict[str, Any]) -> Model:
+        """Return the model that `manifest` describes."""
+        return cls.model_class.from_settings(manifest["settings"])
+
     @property
     def manifest(self) -> dict[str, Any]:
         """What it takes to reproduce this fit: data checksum, model, settings, seed and versions."""
@@ -80,7 +85,7 @@ class Fit(Described):
         """Rebuild a fit from the content of its file."""
         manifest = snapshot.header["manifest"]
         return cls(
-            model=cls.model_class.from_settings(manifest["settings"]),
+            model=cls.restored_model(manifest),
             run=Run(**manifest["run"]),
             versions=manifest["versions"],
             **cls.restored_fields(snapshot),

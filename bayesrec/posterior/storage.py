@@ -33,7 +33,7 @@ class Snapshot:
         Values that JSON can hold.
     groups : dict
         ``{group: {name: (dimension names, array)}}``. Arrays hold numbers, or are object arrays of
-        str. Within a group, a dimension has one length.
+        str; booleans come back as int8. Within a group, a dimension has one length.
     """
 
     header: dict[str, Any]
@@ -95,6 +95,7 @@ def write_snapshot(snapshot: Snapshot, path: FilePath) -> None:
                 for dim, length in zip(dims, array.shape, strict=True):
                     if dim not in group.dimensions:
                         group.dimensions[dim] = length
+                array = array.view(np.int8) if array.dtype == bool else array  # netCDF has no booleans
                 is_text = array.dtype.kind in "OU"
                 variable = group.create_variable(name, dims, h5py.string_dtype() if is_text else array.dtype)
                 if array.size:

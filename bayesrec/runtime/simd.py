@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -38,6 +39,13 @@ class _VectorModel(models.PrimitiveModel):
 def padded(length: int) -> int:
     """Round `length` up to whole vectors."""
     return -(-length // LANES) * LANES
+
+
+def aligned_zeros(n_rows: int, width: int) -> np.ndarray:
+    """Return a float32 matrix that starts on a cache line, so that no vector straddles two."""
+    spare = np.zeros(n_rows * width + 16, np.float32)
+    start = -spare.ctypes.data % 64 // 4
+    return spare[start : start + n_rows * width].reshape(n_rows, width)
 
 
 def _shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:

@@ -1,0 +1,136 @@
+"""What a row's prior mean is a linear map of: a constant, who rated what, and features."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bayesrec.data.features import Features
+from bayesrec.runtime.streams import generator
+
+_POWER_STEPS = 2
+_SPARE_COMPONENTS = 16
+_RIDGE = 5.0  # rows' worth of penalty per feature, when the pattern is guessed from features
+_ROW_POWER = _COLUMN_POWER = _COUNT_POWER = 0.5
+
+
+def pattern_loadings(pattern: Any, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return loadings (items, rank) and (users, rank) from a truncated SVD of the degree-scaled `pattern`.
+
+    A few steps of subspace iteration are enough: any fixed basis gives a valid prior.
+    """
+    user_counts, item_counts = pattern.sum(axis=1), pattern.sum(axis=0)
+    rank = min(rank, np.count_nonzero(user_counts) // 3, np.count_nonzero(item_counts) // 3)
+    if rank == 0:
+        return np.empty((pattern.shape[1], 0), np.float32), np.empty((pattern.shape[0], 0), np.float32)
+    user_scale = np.maximum(user_counts, 1)[:, None] ** -_ROW_POWER
+    item_scale = np.maximum(item_counts, 1)[:, None] ** -_COLUMN_POWER
+
+    def to_users(vectors: np.ndarray) -> np.ndarray:
+        return user_scale * (pattern @ (item_scale * vectors))
+
+    def to_items(vectors: np.ndarray) -> np.ndarray:
+        return item_scale * (pattern.T @ (user_scale * vectors))
+
+    start = generator(0).standard_normal((pattern.shape[1], rank + _SPARE_COMPONENTS), np.float32)
+    basis = np.linalg.qr(to_users(start))[0]
+    for _ in range(_POWER_STEPS):
+        basis = np.linalg.qr(to_users(to_items(basis)))[0]
+    right, _, rotation = np.linalg.svd(to_items(basis), full_matrices=False)
+    return item_scale * right[:, :rank], user_scale * (basis @ rotation[:rank].T)
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """One side's covariates: 1, then the pattern's components and the log count, then features.
+
+    Attributes
+    ----------
+    rated : float32 array (rated rows, covariates)
+    loadings : float32 array (partners, components)
+        What each partner adds to the components of a row that rated it.
+    pattern_scaling : float32 array (4, pattern columns)
+        The least and greatest raw value of each pattern column, its mean and its inverse sd.
+    features : float32 array (all rows, features)
+    groups : int64 array (covariates,)
+        Covariates of a group share a learnt level of shrinkage.
+    was_rated : bool array (all rows,)
+    """
+
+    rated: np.ndarray
+    loadings: np.ndarray
+    pattern_scaling: np.ndarray
+    features: np.ndarray
+    groups: np.ndarray
+    was_rated: np.ndarray
+
+    @classmethod
+    def of(
+        cls, pattern: Any, loadings: np.ndarray | None, features: Features | None, has_ratings: np.ndarray
+    ) -> Self:
+        """Build them from `pattern` (rows, partners). Without `loadings` there is no pattern prior."""
+        table = np.empty((len(has_ratings), 0)) if features is None else features.matrix
+        sources = np.empty(0, np.int64) if features is None else np.asarray(features.sources)
+        n_rated = int(has_ratings.sum())
+        if loadings is None:
+            loadings, raw = np.empty((0, 0), np.float32), np.empty((n_rated, 0), np.float32)
+        else:
+            raw = _raw_pattern(pattern, loadings)[has_ratings]
+        sds = raw.std(axis=0, dtype=np.float64)
+        varies = sds > 1e-4 * np.abs(raw).max(axis=0)
+        inverse_sds = np.divide(1, sds, out=np.zeros_like(sds), where=varies)
+        scaling = np.array([raw.min(axis=0), raw.max(axis=0), raw.mean(axis=0), inverse_sds], np.float32)
+        rated = np.hstack(
+            [np.ones((n_rated, 1)), _scaled(raw, scaling), table[has_ratings]], dtype=np.float32
+        )
+        groups = np.concatenate([[0], np.full(raw.shape[1], 1), 2 + sources])
+        return cls(
+            rated,
+            loadings,
+            scaling,
+            table.astype(np.float32),
+            np.unique(groups, return_inverse=True)[1],
+            has_ratings,
+        )
+
+    def of_newly_rated(self, codes: np.ndarray, pattern: Any) -> np.ndarray:
+        """Return the covariates of the rows `codes`, whose ratings are now `pattern` (rows, partners)."""
+        known = codes < len(self.features)
+        features = np.tile(self._rated_features.mean(axis=0), (len(codes), 1))
+        features[known] = self.features[codes[known]]
+        columns = [np.ones((len(codes), 1)), features]
+        if self.pattern_scaling.size:
+            columns.insert(1, _scaled(_raw_pattern(pattern, self.loadings), self.pattern_scaling))
+        return np.hstack(columns, dtype=np.float32)
+
+    def of_unrated(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return what the features of rows `codes` say about their covariates, and what they leave open.
+
+        Such a row's pattern is unknown. In each draw it is the regression of the pattern on the
+        features, plus the residual of a rated row picked at random.
+        """
+        features = self._rated_features.astype(np.float64)
+        center, count = features.mean(axis=0), features.shape[1]
+        features -= center
+        slopes = np.linalg.solve(
+            features.T @ features + _RIDGE * count * np.eye(count), features.T @ self.rated
+        )
+        slopes[:, self.rated.shape[1] - count :] = np.eye(count)
+        explained = (self.features[codes] - center) @ slopes
+        return explained.astype(np.float32), (self.rated - features @ slopes).astype(np.float32)
+
+    @property
+    def _rated_features(self) -> np.ndarray:
+        return self.rated[:, self.rated.shape[1] - self.features.shape[1] :]
+
+
+def _raw_pattern(pattern: Any, loadings: np.ndarray) -> np.ndarray:
+    counts = np.maximum(pattern.sum(axis=1), 1).astype(np.float32)[:, None]
+    if pattern.shape[1] > len(loadings):  # partners that came with an update have no loadings
+        pattern = pattern[:, : len(loadings)]
+    return np.hstack([pattern @ loadings / counts**_COUNT_POWER, np.log(counts)])
+
+
+def _scaled(raw: np.ndarray, scaling: np.ndarray) -> np.ndarray:
+    least, greatest, mean, inverse_sd = scaling
+    return (np.clip(raw, least, greatest) - mean) * inverse_sd

@@ -1,0 +1,279 @@
+"""Stored draws of rows, with those of an update laid over them and the prior's for everyone else."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayesrec.factor.covariates import Covariates
+from bayesrec.factor.layout import day_keys
+from bayesrec.posterior.pairs import Pairs
+from bayesrec.posterior.storage import Variable
+from bayesrec.runtime.compiled import kernel
+from bayesrec.runtime.normal import normals
+from bayesrec.runtime.simd import LANES, store
+from bayesrec.runtime.streams import branch, uniform
+from bayesrec.runtime.workers import batches
+
+CELLS = 2**22  # numbers in one temporary array of rows
+
+
+class Source(NamedTuple):
+    """The asked rows marked `chosen` are ``array[draws][:, slots]``. `slots` has an entry for every asked row."""
+
+    chosen: np.ndarray
+    array: np.ndarray
+    draws: np.ndarray
+    slots: np.ndarray
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Return a view that can't be written. Mapped files are such, and kernels then compile once for all."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True)
+class Patched:
+    """Draws (draws, rows, size), of which the rows `codes` (sorted) are replaced or added by `patch`.
+
+    An update then copies none of the stored draws.
+    """
+
+    stored: np.ndarray
+    codes: np.ndarray
+    patch: np.ndarray
+
+    @classmethod
+    def of(cls, stored: np.ndarray) -> Self:
+        """Wrap `stored`, with nothing replaced."""
+        return cls(stored, np.empty(0, np.int64), np.empty((len(stored), 0, stored.shape[2]), np.float32))
+
+    def with_rows(self, codes: np.ndarray, rows: np.ndarray) -> Self:
+        """Return these draws with the rows `codes` set to `rows` (draws, codes, size)."""
+        joined, first = np.unique(np.concatenate([codes, self.codes]), return_index=True)
+        return replace(
+            self, codes=joined, patch=np.concatenate([rows, self.patch], axis=1).take(first, axis=1)
+        )
+
+    def sources(self, codes: np.ndarray, draws: np.ndarray) -> list[Source]:
+        """Say where the rows `codes` are. Those that are nowhere are in no source."""
+        in_stored = (codes >= 0) & (codes < self.stored.shape[1])
+        if len(self.codes) == 0:
+            return [Source(in_stored, read_only(self.stored), draws, codes)]
+        slots = np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)
+        in_patch = self.codes[slots] == codes
+        return [
+            Source(in_stored & ~in_patch, read_only(self.stored), draws, codes),
+            Source(in_patch, read_only(self.patch), draws, slots),
+        ]
+
+    def variables(self) -> dict[str, Variable]:
+        """Return the arrays to save."""
+        return {
+            "stored": (("sample", "row", "entry"), self.stored),
+            "codes": (("patched_row",), self.codes),
+            "patch": (("sample", "patched_row", "entry"), self.patch),
+        }
+
+    @classmethod
+    def restored(cls, arrays: dict[str, np.ndarray], n_draws: int) -> Self:
+        """Undo `variables`."""
+        stored, codes, patch = arrays["stored"], arrays["codes"], arrays["patch"]
+        if len(stored) != n_draws or patch.shape != (n_draws, len(codes), stored.shape[2]):
+            raise ValueError("its draws have the wrong shape")
+        return cls(stored, codes, patch)
+
+
+def gathered(sources: list[Source]) -> np.ndarray:
+    """Copy the asked rows out of `sources`, as (draws, rows, size). Rows in no source are zero."""
+    first = sources[0]
+    rows = np.zeros((len(first.draws), len(first.chosen), first.array.shape[2]), np.float32)
+    for chosen, array, draws, slots in sources:
+        _copy_rows(array, draws, slots[chosen], np.flatnonzero(chosen), rows)
+    return rows
+
+
+@kernel
+def _copy_rows(
+    array: np.ndarray, draws: np.ndarray, slots: np.ndarray, places: np.ndarray, rows: np.ndarray
+) -> None:
+    for draw in range(len(draws)):
+        for row in range(len(slots)):
+            source, slot, place = np.uint64(draws[draw]), np.uint64(slots[row]), np.uint64(places[row])
+            for entry in range(array.shape[2]):
+                rows[draw, place, entry] = array[source, slot, entry]
+
+
+@dataclass(frozen=True)
+class PopulationDraws:
+    """Draws of users' or items' factors and bias, or of users' styles, and of the prior they share.
+
+    Attributes
+    ----------
+    coefficients : float32 array (draws, covariates, size)
+    precisions : float32 array (draws, size, size)
+    key : uint64
+        Of the streams that give unrated rows their draws.
+    """
+
+    rows: Patched
+    coefficients: np.ndarray
+    precisions: np.ndarray
+    covariates: Covariates
+    key: np.uint64
+
+    @property
+    def size(self) -> int:
+        """The length of a row."""
+        return self.precisions.shape[1]
+
+    def sources(self, codes: np.ndarray, draws: np.ndarray) -> list[Source]:
+        """Say where the rows `codes` are, drawing from the prior those that are nowhere."""
+        sources = self.rows.sources(codes, draws)
+        missing = ~np.logical_or.reduce([source.chosen for source in sources])
+        if missing.any():
+            slots = np.zeros(len(codes), np.int64)
+            distinct, slots[missing] = np.unique(codes[missing], return_inverse=True)
+            blank = np.zeros((len(distinct), self.coefficients.shape[1]), np.float32)
+            rows = self._from_prior(distinct, draws, blank, self.covariates.rated)
+            sources.append(Source(missing, read_only(rows), np.arange(len(draws)), slots))
+        return sources
+
+    def take(self, codes: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Return the rows `codes` in `draws`, as (draws, codes, size)."""
+        return gathered(self.sources(codes, draws))
+
+    def count_unstored(self, codes: np.ndarray) -> int:
+        """Return how many of `codes` may have to be drawn from the prior."""
+        return int(np.count_nonzero((codes < 0) | (codes >= self.rows.stored.shape[1])))
+
+    def fill_unrated(self, codes: np.ndarray) -> None:
+        """Store draws from the prior, given their features, for the rows `codes`."""
+        if len(codes) == 0:
+            return
+        explained, donors = self.covariates.of_unrated(codes)
+        draws = np.arange(len(self.precisions))
+        for part in batches(len(draws), CELLS // (len(codes) * self.size)):
+            self.rows.stored[part, codes] = self._from_prior(codes, draws[part], explained, donors)
+
+    def _from_prior(
+        self, codes: np.ndarray, draws: np.ndarray, explained: np.ndarray, donors: np.ndarray
+    ) -> np.ndarray:
+        arrays = map(read_only, (explained, donors, self.coefficients))
+        return _prior_rows(self.key, codes, draws, *arrays, self._roots)
+
+    @cached_property
+    def _roots(self) -> np.ndarray:
+        return np.linalg.inv(np.linalg.cholesky(self.precisions.astype(np.float64))).astype(
+            np.float32, order="C"
+        )
+
+    def variables(self) -> dict[str, Variable]:
+        """Return the arrays to save."""
+        covariates = {
+            name: (tuple(f"{name}_{axis}" for axis in range(array.ndim)), array)
+            for name, array in vars(self.covariates).items()
+        }
+        return {
+            **self.rows.variables(),
+            "coefficients": (("sample", "covariate", "entry"), self.coefficients),
+            "precisions": (("sample", "entry", "other_entry"), self.precisions),
+            **covariates,
+        }
+
+    @classmethod
+    def restored(cls, arrays: dict[str, np.ndarray], n_draws: int, key: np.uint64) -> Self:
+        """Undo `variables`."""
+        rows = Patched.restored(arrays, n_draws)
+        covariates = Covariates(**{field.name: arrays[field.name] for field in fields(Covariates)})
+        size, coefficients, precisions = rows.stored.shape[2], arrays["coefficients"], arrays["precisions"]
+        if (coefficients.shape, precisions.shape) != (
+            (n_draws, covariates.rated.shape[1], size),
+            (n_draws, size, size),
+        ):
+            raise ValueError("its priors have the wrong shape")
+        return cls(rows, coefficients, precisions, covariates, key)
+
+
+@kernel
+def _prior_rows(
+    key: np.uint64,
+    codes: np.ndarray,
+    draws: np.ndarray,
+    explained: np.ndarray,
+    donors: np.ndarray,
+    coefficients: np.ndarray,
+    roots: np.ndarray,
+) -> np.ndarray:
+    size = coefficients.shape[2]
+    rows, noise = np.zeros((len(draws), len(codes), size), np.float32), np.empty(size + LANES, np.float32)
+    for place in range(len(draws)):
+        draw = np.uint64(draws[place])
+        for row in range(len(codes)):
+            own_key = branch(key, codes[row])
+            donor = np.uint64(uniform(branch(own_key, -1), draw) * len(donors))
+            for covariate in range(donors.shape[1]):
+                value = explained[row, covariate] + donors[donor, covariate]
+                for entry in range(size):
+                    rows[place, row, entry] += value * coefficients[draw, covariate, entry]
+            # Successive draws mirror their noise, which keeps the average close to the prior's mean.
+            for at in range(0, size, LANES):
+                store(
+                    noise, at, normals(branch(own_key, draws[place] // 2), at) * (1 - 2 * (draws[place] % 2))
+                )
+            for source in range(size):
+                value = noise[source]
+                for entry in range(size):
+                    rows[place, row, entry] += value * roots[draw, source, entry]
+    return rows
+
+
+@dataclass(frozen=True)
+class DayDraws:
+    """Draws of the user-and-day effects (draws, days, 1), each day's key, and draws of their sd (draws,)."""
+
+    effects: Patched
+    keys: np.ndarray
+    sd: np.ndarray
+
+    def codes_of(self, keys: np.ndarray) -> np.ndarray:
+        """Return the row of each key, or -1."""
+        if len(self.keys) == 0:
+            return np.full(len(keys), -1)
+        codes = self._order[
+            np.minimum(np.searchsorted(self.keys, keys, sorter=self._order), len(self.keys) - 1)
+        ]
+        return np.where(self.keys[codes] == keys, codes, -1)
+
+    def of_pairs(self, pairs: Pairs) -> np.ndarray:
+        """Return the row of each pair's day, or -1 for a pair with no time or on a new day."""
+        return (
+            np.full(len(pairs), -1)
+            if pairs.times is None
+            else self.codes_of(day_keys(pairs.users, pairs.times))
+        )
+
+    def with_days(self, keys: np.ndarray, effects: np.ndarray) -> Self:
+        """Return these draws with the days `keys` set to `effects` (draws, keys, 1)."""
+        codes = self.codes_of(keys)
+        new = codes < 0
+        codes[new] = len(self.keys) + np.arange(new.sum())
+        return replace(
+            self, effects=self.effects.with_rows(codes, effects), keys=np.append(self.keys, keys[new])
+        )
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self.keys, kind="stable")
+
+    def variables(self) -> dict[str, Variable]:
+        """Return the arrays to save."""
+        return {**self.effects.variables(), "keys": (("day",), self.keys), "sd": (("sample",), self.sd)}
+
+    @classmethod
+    def restored(cls, arrays: dict[str, np.ndarray], n_draws: int) -> Self:
+        """Undo `variables`."""
+        return cls(Patched.restored(arrays, n_draws), arrays["keys"], arrays["sd"])

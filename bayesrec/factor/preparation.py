@@ -1,0 +1,135 @@
+"""From ratings and feature tables to a problem for the sampler, and from its draws to a fit."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bayesrec.data.features import encode_features
+from bayesrec.data.ratings import Ratings
+from bayesrec.factor.chains import Job
+from bayesrec.factor.covariates import Covariates, pattern_loadings
+from bayesrec.factor.draw_store import Arrays
+from bayesrec.factor.draws import DayDraws, Patched, PopulationDraws
+from bayesrec.factor.fit import FactorFit, prior_key
+from bayesrec.factor.layout import Layout, numbered_days
+from bayesrec.factor.link import Link, marginal_cutpoints
+from bayesrec.factor.priors import FactorPriors
+from bayesrec.factor.state import Problem
+from bayesrec.posterior.model import Model, Run
+from bayesrec.runtime.workers import single_threaded_blas
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The data as the sampler and its PyMC twin both see it.
+
+    Rows without ratings would only slow the mixing, so the model is over the *rated* users and items,
+    and the others are drawn from the prior afterwards.
+
+    Attributes
+    ----------
+    ratings : Ratings
+        With the ids that only the feature tables have.
+    rated_users, rated_items : bool arrays
+    users, items : int32 arrays (ratings,)
+        Codes among the rated rows.
+    observed : array (ratings,)
+    day_keys : int64 array (days,)
+    days : int array (ratings,), or None without a day effect
+    """
+
+    ratings: Ratings
+    link: Link
+    rated_users: np.ndarray
+    rated_items: np.ndarray
+    users: np.ndarray
+    items: np.ndarray
+    observed: np.ndarray
+    user_covariates: Covariates
+    item_covariates: Covariates
+    day_keys: np.ndarray
+    days: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls,
+        ratings: Ratings,
+        link: Link,
+        pattern_rank: int = 0,
+        day_effect: bool = False,
+        user_features: Any = None,
+        item_features: Any = None,
+    ) -> Self:
+        """Code the ratings and build both sides' covariates."""
+        of_users = None if user_features is None else encode_features(user_features, ratings.users)
+        of_items = None if item_features is None else encode_features(item_features, ratings.items)
+        ratings = ratings.with_ids(of_users and of_users.ids, of_items and of_items.ids)
+        rated_users, users = _among_rated(ratings.user_codes, ratings.n_users)
+        rated_items, items = _among_rated(ratings.item_codes, ratings.n_items)
+        with single_threaded_blas():
+            pattern = ratings.pattern() if pattern_rank else None
+            item_loadings, user_loadings = (
+                (None, None) if pattern is None else pattern_loadings(pattern, pattern_rank)
+            )
+            user_covariates = Covariates.of(pattern, item_loadings, of_users, rated_users)
+            item_covariates = Covariates.of(
+                None if pattern is None else pattern.T, user_loadings, of_items, rated_items
+            )
+        day_keys, days = np.empty(0, np.int64), None
+        if day_effect and ratings.times is not None:
+            day_keys, days = numbered_days(ratings.user_codes, ratings.times)
+        observed = link.observed(ratings.values, ratings.scale).astype(np.float32)
+        return cls(
+            ratings,
+            link,
+            rated_users,
+            rated_items,
+            users,
+            items,
+            observed,
+            user_covariates,
+            item_covariates,
+            day_keys,
+            days,
+        )
+
+    def job(self, run: Run, rank: int, priors: FactorPriors, penalty: float | None = None) -> Job:
+        """Return what the chains need."""
+        shape = int(self.rated_users.sum()), int(self.rated_items.sum())
+        layout = Layout.of(self.users, self.items, shape, self.observed, self.days)
+        style = np.zeros(self.link.n_gaps + 1)
+        if self.link.is_ordinal:
+            style[:-1] = np.log(np.diff(marginal_cutpoints(self.ratings)))
+        problem = Problem(
+            layout, self.link, rank, priors, penalty, self.user_covariates, self.item_covariates, style
+        )
+        return Job(problem, run, self.rated_users, self.rated_items)
+
+    def fit(self, model: Model, run: Run, draws: Arrays, cores: int | None) -> FactorFit:
+        """Wrap `draws` (all draws, ...), filling in the rows without ratings."""
+        styles = Covariates.of(None, None, None, self.rated_users)
+        sides = {
+            "users": (self.user_covariates, self.rated_users),
+            "items": (self.item_covariates, self.rated_items),
+            "styles": (styles, self.rated_users),
+        }
+        populations: dict[str, Any] = {}
+        for name, (covariates, rated) in sides.items():
+            shared = draws[f"{name}_coefficients"], draws[f"{name}_precision"]
+            populations[name] = PopulationDraws(
+                Patched.of(draws[f"{name}_rows"]), *shared, covariates, prior_key(run.seed, name)
+            )
+            with single_threaded_blas():
+                populations[name].fill_unrated(np.flatnonzero(~rated))
+        effects = draws.get("day_effects", np.empty((run.total, 0), np.float32))
+        days = DayDraws(Patched.of(effects[:, :, None]), self.day_keys, draws["day_sd"][:, 0])
+        return FactorFit(
+            model=model, run=run, cores=cores, ratings=self.ratings, link=self.link, days=days, **populations
+        )
+
+
+def _among_rated(codes: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    rated = np.zeros(n_rows, bool)
+    rated[codes] = True
+    return rated, codes if rated.all() else (np.cumsum(rated, dtype=np.int32) - 1)[codes]

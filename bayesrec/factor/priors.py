@@ -1,0 +1,69 @@
+"""The priors of the factor model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from bayesrec.errors import InputError
+from bayesrec.runtime.limits import require_choice, require_positive
+
+SHRINKAGE_SHAPE = 2.0  # of each covariate's shrinkage, around its group's level
+LEVEL_SHAPE = 0.5  # of a group's level; below 1, so that a useless group can vanish
+PINNED_SD = 0.01  # of the mean log noise under the ordinal likelihood, where it only sets the unit
+
+
+@dataclass(frozen=True)
+class FactorPriors:
+    """Priors on the latent scale, whose unit is the typical noise (ordinal) or the ratings' sd (Gaussian).
+
+    Every spread is learnt from the data; these say where it is expected to be.
+
+    Attributes
+    ----------
+    interaction_sd : float
+        Of the product of a user's and an item's factors.
+    bias_sd : float
+        Of users' and of items' biases.
+    strength : float
+        How many users or items the two above are worth.
+    style_sd : float
+        Of users' log noise, and of their log gaps between cutpoints.
+    day_sd : float
+        Scale of the half-normal prior on the sd of the user-and-day effect.
+    noise_shape, noise_rate : float
+        Of the Gamma prior on the one noise precision of ``likelihood="gaussian", user_noise=False``.
+    """
+
+    interaction_sd: float = 0.5
+    bias_sd: float = 0.5
+    strength: float = 8.0
+    style_sd: float = 0.3
+    day_sd: float = 0.3
+    noise_shape: float = 2.0
+    noise_rate: float = 1.0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, require_positive(field.name, getattr(self, field.name)))
+
+    @classmethod
+    def of(cls, priors: Any) -> Self:
+        """Accept priors as they are, or as a mapping of some of their fields."""
+        if isinstance(priors, cls):
+            return priors
+        if not isinstance(priors, Mapping):
+            raise InputError(f"priors must be FactorPriors or a dict of its fields, not {priors!r}.")
+        for name in priors:
+            require_choice("A prior's name", name, [field.name for field in fields(cls)])
+        return cls(**priors)
+
+    def row_variances(self, rank: int) -> np.ndarray:
+        """Return the expected variances of a row's factors and, last, its bias."""
+        return np.append(np.full(rank, self.interaction_sd / np.sqrt(rank)), self.bias_sd**2)
+
+    def wishart(self, variances: np.ndarray) -> tuple[int, np.ndarray]:
+        """Return the degrees of freedom and inverse scale of the Wishart whose inverse has that mean."""
+        excess = max(1, round(self.strength))
+        return len(variances) + 1 + excess, np.diag(excess * variances)

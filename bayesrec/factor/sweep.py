@@ -1,0 +1,208 @@
+"""One Gibbs sweep: the order of the conditionals, and the scratch space they share."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from bayesrec.factor.conditionals import days, population, rows, scores, styles
+from bayesrec.factor.covariates import Covariates
+from bayesrec.factor.layout import Layout, Side
+from bayesrec.factor.link import Link
+from bayesrec.factor.state import Population, Problem, RowPrior, State, StylePrior
+from bayesrec.runtime.compiled import kernel
+from bayesrec.runtime.simd import LANES, aligned_zeros, padded
+from bayesrec.runtime.streams import branch
+from bayesrec.runtime.team import Team
+
+CARRY = -0.6  # overrelaxation of the Gaussian conditionals
+_SETTLING_SWEEPS = 10  # overrelaxation overshoots from a poor start
+_KEYS_PER_SWEEP = 16
+
+
+@kernel
+def sweep_keys(chain_key: np.uint64, number: int) -> np.ndarray:
+    """Return a key for each conditional of a chain's sweep `number`."""
+    keys = np.empty(_KEYS_PER_SWEEP, np.uint64)
+    for step in range(_KEYS_PER_SWEEP):
+        keys[step] = branch(branch(chain_key, number), step)
+    return keys
+
+
+class RowSteps:
+    """The conditionals of single users and items, for given priors. Fitting and updating both use them."""
+
+    def __init__(self, layout: Layout, link: Link, state: State, team: Team) -> None:
+        self.layout, self.link, self.state, self.team = layout, link, state, team
+        rank = state.users.rows.shape[1] - 1
+        self.scores = np.zeros_like(layout.observed)
+        self.latent = np.zeros_like(self.scores) if link.is_ordinal else layout.observed
+        self.targets = np.zeros_like(self.scores) if layout.n_days else self.latent
+        self.day_means, self.day_variances = np.ones((2, layout.n_days + LANES), np.float32)
+        self.user_roots = np.ones(layout.users.n_rows, np.float32)
+        self.item_roots = np.ones(layout.items.n_rows, np.float32)
+        self.packed_users, self.packed_items = (
+            (aligned_zeros(side.n_rows, padded(rank)), np.zeros((side.n_rows, 2), np.float32))
+            for side in (layout.users, layout.items)
+        )
+        self.by_ratings = _shares(layout.users, 8, team.size)
+        self.by_users, self.by_items = (
+            _shares(side, 24 + rank, team.size) for side in (layout.users, layout.items)
+        )
+
+    def draw_styles_and_latent(self, keys: np.ndarray, prior: StylePrior) -> None:
+        """Score the ratings, then move the styles and draw the latent ratings."""
+        layout, link, state = self.layout, self.link, self.state
+        ratings = (layout.users.starts, layout.observed, self.scores, link.gap_signs, link.center)
+
+        def part(*users: int) -> None:
+            scores.score_ratings(
+                *users,
+                layout.users,
+                state.users.rows,
+                state.items.rows,
+                layout.days.of_rating,
+                state.day_effects,
+                self.scores,
+            )
+            if link.n_personal:
+                styles.draw_styles(keys[0], *users, *ratings, prior, state.styles.rows)
+            if link.is_ordinal:
+                styles.draw_latent(keys[1], *users, *ratings, state.styles.rows, self.latent)
+
+        self.team.run(part, self.by_ratings)
+
+    def summarize_noise(self) -> None:
+        """Bring the users' weights and the days' summaries up to date with the styles."""
+        layout = self.layout
+        np.exp(-self.state.styles.rows[:, -1], out=self.user_roots)
+        if layout.n_days:
+            ratings = (layout.users.starts, layout.days, self.latent, self.scores, self.state.day_effects)
+            summaries = (self.user_roots, self.day_means, self.day_variances)
+            self.team.run(lambda *users: days.summarize_days(*users, *ratings, *summaries), self.by_ratings)
+
+    def draw_users(self, keys: np.ndarray, prior: RowPrior, carry: float) -> None:
+        """Draw the day effects with the users' biases, then the users' rows."""
+        layout, state = self.layout, self.state
+        rows.pack_partners(state.items.rows, self.item_roots, *self.packed_items)
+        summaries = (layout.users.starts, layout.days, self.day_means, self.day_variances, state.day_sd)
+        regression = (layout.users, self.targets, self.packed_items, self.user_roots, prior, carry)
+
+        def part(*users: int) -> None:
+            if layout.n_days:
+                days.draw_days(
+                    keys[0],
+                    *users,
+                    *summaries,
+                    prior,
+                    state.users.rows,
+                    state.day_effects,
+                    self.latent,
+                    self.targets,
+                )
+            rows.draw_rows(keys[1], *users, *regression, state.users.rows)
+
+        self.team.run(part, self.by_users)
+
+    def draw_items(self, key: np.uint64, prior: RowPrior, carry: float) -> None:
+        """Draw the items' rows."""
+        rows.pack_partners(self.state.users.rows, self.user_roots, *self.packed_users)
+        regression = (self.layout.items, self.targets, self.packed_users, self.item_roots, prior, carry)
+        self.team.run(
+            lambda *items: rows.draw_rows(key, *items, *regression, self.state.items.rows), self.by_items
+        )
+
+
+class Sweeper:
+    """Advances one chain. Sweep n's randomness depends on the chain's key and n alone."""
+
+    def __init__(self, problem: Problem, state: State, key: np.uint64, team: Team) -> None:
+        self.problem, self.state, self.key, self.team = problem, state, key, team
+        self.steps = RowSteps(problem.layout, problem.link, state, team)
+        self.sides = [
+            _SharedPrior(problem, state.users, problem.user_covariates),
+            _SharedPrior(problem, state.items, problem.item_covariates),
+        ]
+
+    def sweep(self, number: int) -> None:
+        """Draw every part of the model once."""
+        problem, state, steps = self.problem, self.state, self.steps
+        link, learnt = problem.link, problem.penalty is None
+        keys = sweep_keys(self.key, number)
+        carry = CARRY if number >= _SETTLING_SWEEPS else 0.0
+        if learnt:
+            steps.draw_styles_and_latent(keys[0:2], self._style_prior())
+            self._draw_style_population(keys[2:4])
+            if not link.is_ordinal and not link.user_noise:
+                self._draw_shared_noise(keys[4])
+            steps.summarize_noise()
+            if problem.layout.n_days:
+                summaries = (problem.layout.n_days, steps.day_means, steps.day_variances)
+                state.day_sd[0] = days.draw_day_sd(
+                    keys[5], *summaries, problem.priors.day_sd, state.day_sd[0]
+                )
+            self.team.run(
+                _SharedPrior.draw, [(self.sides[0], keys[6:9], carry), (self.sides[1], keys[9:12], carry)]
+            )
+        steps.draw_users(keys[12:14], self.sides[0].row_prior, carry)
+        steps.draw_items(keys[14], self.sides[1].row_prior, carry)
+
+    def _style_prior(self) -> StylePrior:
+        shared, n_personal = self.state.styles, self.problem.link.n_personal
+        return StylePrior.of(len(shared.rows), shared.coefficients[None], shared.precision[None], n_personal)
+
+    def _draw_style_population(self, keys: np.ndarray) -> None:
+        shared, link, priors = self.state.styles, self.problem.link, self.problem.priors
+        size, count = link.n_personal, len(shared.rows)
+        if size == 0:
+            return
+        mean = shared.coefficients[0, :size]
+        deviations = shared.rows[:, :size] - mean
+        degrees, inverse_scale = priors.wishart(np.full(size, priors.style_sd**2))
+        precision = population.draw_wishart(
+            keys[0], degrees + count, inverse_scale + deviations.T @ deviations
+        )
+        prior_mean, prior_sd = link.style_mean_prior()
+        pull = precision @ deviations.sum(axis=0) + (prior_mean - mean) / prior_sd**2
+        mean += population.draw_gaussian(keys[1], count * precision + np.diag(prior_sd**-2), pull)
+        shared.precision[:size, :size] = precision
+
+    def _draw_shared_noise(self, key: np.uint64) -> None:
+        layout, priors, shared = self.problem.layout, self.problem.priors, self.state.styles
+        squares = styles.total_squared_error(layout.users.starts, layout.observed, self.steps.scores)
+        shape, rate = priors.noise_shape + len(layout.users.partners) / 2, priors.noise_rate + squares / 2
+        shared.rows[:] = shared.coefficients[:] = -0.5 * np.log(population.draw_gamma(key, shape, rate))
+
+
+class _SharedPrior:
+    """One side's Normal-Wishart prior, with a mean that is linear in the covariates."""
+
+    def __init__(self, problem: Problem, side: Population, covariates: Covariates) -> None:
+        self.side, self.design, self.groups = side, covariates.rated, covariates.groups
+        self.gram = covariates.rated.T.astype(np.float64) @ covariates.rated
+        self.degrees, self.inverse_scale = problem.priors.wishart(problem.priors.row_variances(problem.rank))
+        self.row_prior = RowPrior.of(self.design, side.coefficients[None], side.precision[None])
+
+    def draw(self, keys: np.ndarray, carry: float) -> None:
+        side, coefficients = self.side, self.side.coefficients
+        cross = (self.design.T @ side.rows).astype(np.float64)
+        # The residuals' scatter and the coefficients' own, from moments, without forming the residuals.
+        half = coefficients.T @ (
+            (self.gram @ coefficients + side.shrinkage[:, None] * coefficients) / 2 - cross
+        )
+        scatter = self.inverse_scale + side.rows.T @ side.rows + half + half.T
+        side.precision[:] = population.draw_wishart(keys[0], self.degrees + sum(self.design.shape), scatter)
+        population.draw_coefficients(
+            keys[1], self.gram, cross, side.precision, side.shrinkage, carry, coefficients
+        )
+        squares = (coefficients @ side.precision * coefficients).sum(axis=1)
+        population.draw_shrinkage(keys[2], squares, coefficients.shape[1], self.groups, side.shrinkage)
+        self.row_prior = RowPrior.of(self.design, coefficients[None], side.precision[None])
+
+
+def _shares(side: Side, ratings_per_row: int, n_parts: int) -> list[tuple[int, int]]:
+    """Cut the rows into ranges of about equal work, at multiples of eight. A row costs as much as some ratings."""
+    work = side.starts + ratings_per_row * np.arange(len(side.starts))
+    n_parts = max(1, min(n_parts, int(work[-1]) // 5_000))  # waking a thread costs more than a small share
+    inner = np.searchsorted(work, work[-1] * np.arange(1, n_parts) / n_parts)
+    edges = np.minimum((inner + LANES // 2) // LANES * LANES, side.n_rows // LANES * LANES)
+    return list(pairwise([0, *edges.tolist(), side.n_rows]))
