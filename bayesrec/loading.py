@@ -9,6 +9,7 @@ from bayesrec.posterior.storage import FilePath, read_snapshot
 # A file names its class, and only these are ever imported for it.
 _FIT_MODULES = {
     "FactorFit": "bayesrec.factor.fit",
+    "ContentFit": "bayesrec.content.fit",
     "NaiveBayesFit": "bayesrec.naive_bayes.ratings_fit",
 }
 

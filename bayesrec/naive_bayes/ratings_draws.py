@@ -29,6 +29,7 @@ MOST_EXACT_CELLS = 5_000  # in all the tables of one side
 _PAIR_STREAM, _SHARE_STREAM, _TABLE_STREAM = range(3)
 _TILT_SD = 0.5  # in log probability, for each standard deviation of all the ratings
 _POOL_SIZE = 2**14
+_SHARE_CELLS = 2**21  # draws of level shares held at a time
 _LEAST_SKEW = -2.5  # beyond it the cubic no longer has the moments asked of it
 
 
@@ -80,7 +81,15 @@ class MatchedDraws:
 
     def take(self, start: int, stop: int, heights: np.ndarray) -> np.ndarray:
         """Return draws `start` to `stop` (pairs, draws) of the expectation of `heights`, one for each level."""
-        first, count = start // LANES, -(-stop // LANES) - start // LANES
+        first, last = start // LANES, -(-stop // LANES)
+        step = max(
+            1,
+            _SHARE_CELLS // max(1, LANES * len(heights) * sum(len(shares.codes) for shares in self._shares)),
+        )
+        parts = [self._vectors(at, min(step, last - at), heights) for at in range(first, last, step)]
+        return np.hstack(parts)[:, start - first * LANES : stop - first * LANES]
+
+    def _vectors(self, first: int, count: int, heights: np.ndarray) -> np.ndarray:
         shares = np.concatenate(
             [
                 _share_draws(shares.key, _pool(), shares.codes, shares.moments, first, count)
@@ -90,7 +99,7 @@ class MatchedDraws:
         out = np.empty((len(self._users), count * LANES), np.float32)
         arguments = self._moments, shares, self._rows, self._weights, self._tilts, heights.astype(np.float32)
         _expected_heights(self._key, _pool(), self._users, self._items, *arguments, first, out)
-        return out[:, start - first * LANES : stop - first * LANES]
+        return out
 
 
 @dataclass(frozen=True, eq=False)

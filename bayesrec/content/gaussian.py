@@ -1,0 +1,235 @@
+"""The Gaussian posterior of a regression on item features, its keyed draws, and its textbook form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrec.data.ratings import Ratings
+from bayesrec.posterior.model import Run
+from bayesrec.posterior.pairs import Pairs
+from bayesrec.runtime import normal
+from bayesrec.runtime.compiled import kernel
+from bayesrec.runtime.simd import LANES, padded, store
+from bayesrec.runtime.streams import branch, stream_key
+
+_USER_STREAM, _ITEM_STREAM, _SHARED_STREAM = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """The posterior of each pair's score, ``design[item] @ (shared + own[user]) + effect[item]``.
+
+    Arrays by user and by item end with a row that stands for every unknown id. A covariance is held as a
+    root R, with R @ R.T the covariance.
+
+    Attributes
+    ----------
+    design : ndarray (items, weights)
+    shared_mean, shared_root : ndarray (weights,) and (weights, weights)
+        The weights of the average user.
+    own_means, own_roots : ndarray (users, weights) and (users, weights, weights)
+        How each user's weights differ from those.
+    noise_sds : ndarray (users,)
+    effect_means, effect_sds : ndarray (items,)
+        Each item's own effect, given the shared weights.
+    effect_slack : ndarray (items,)
+        How much of a change in the shared weights reaches the item's score. The effect of a much rated
+        item makes up for nearly all of it.
+    """
+
+    design: np.ndarray
+    shared_mean: np.ndarray
+    shared_root: np.ndarray
+    own_means: np.ndarray
+    own_roots: np.ndarray
+    noise_sds: np.ndarray
+    effect_means: np.ndarray
+    effect_sds: np.ndarray
+    effect_slack: np.ndarray
+
+    def means(self, pairs: Pairs) -> np.ndarray:
+        """Return the scores' means, of shape (pairs,)."""
+        users, items = rows_of(pairs.users), rows_of(pairs.items)
+        return ((self.own_means[users] + self.shared_mean) * self.design[items]).sum(
+            axis=1
+        ) + self.effect_means[items]
+
+    def variances(self, pairs: Pairs) -> np.ndarray:
+        """Return the scores' variances, of shape (pairs,)."""
+        users, items = rows_of(pairs.users), rows_of(pairs.items)
+        own = _projected_variances(self.own_roots, users, self.design, items)
+        shared = _projected_variances(self.shared_root[None], np.zeros_like(users), self.design, items)
+        return own + self.effect_slack[items] ** 2 * shared + self.effect_sds[items] ** 2
+
+    def own_draws(self, run: Run, users: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Return the chosen draws of how users' weights differ from the shared: (users, weights, draws)."""
+        rows = rows_of(users)
+        normals = _normals(run, _USER_STREAM, users, self.design.shape[1], draws)
+        return self.own_means[rows, :, None] + _products(self.own_roots[rows], normals)
+
+    def shared_draws(self, run: Run, draws: np.ndarray) -> np.ndarray:
+        """Return the chosen draws of the shared weights, of shape (weights, draws)."""
+        normals = _normals(run, _SHARED_STREAM, np.zeros(1, np.int64), self.design.shape[1], draws)
+        return self.shared_mean[:, None] + _products(self.shared_root[None], normals)[0]
+
+    def item_draws(self, run: Run, items: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Return the chosen draws of the average user's score of each item, of shape (items, draws)."""
+        rows = rows_of(items)
+        design, changes = self.design[rows], self.shared_draws(run, draws) - self.shared_mean[:, None]
+        means = (design * self.shared_mean).sum(axis=1) + self.effect_means[rows]
+        shared = _products((self.effect_slack[rows, None] * design)[None], changes[None])[0]
+        own = self.effect_sds[rows, None] * _normals(run, _ITEM_STREAM, items, 1, draws)[:, 0]
+        return means[:, None] + shared + own
+
+    def score_draws(self, run: Run, pairs: Pairs, draws: np.ndarray) -> np.ndarray:
+        """Return the chosen draws of the scores, of shape (pairs, draws)."""
+        items, item_of = np.unique(pairs.items, return_inverse=True)
+        scores = self.item_draws(run, items, draws)[item_of]
+        users, user_of = np.unique(pairs.users, return_inverse=True)
+        step = max(1, 2**22 // max(1, self.design.shape[1] * (len(draws) + self.design.shape[1])))
+        for first in range(0, len(users), step):
+            own = self.own_draws(run, users[first : first + step], draws)
+            _add_tastes(own, user_of - first, self.design, rows_of(pairs.items), scores)
+        return scores
+
+
+def rows_of(codes: np.ndarray) -> np.ndarray:
+    """Return the row of each code; the last for unknown ids."""
+    return np.maximum(codes, -1, dtype=np.int64)
+
+
+def gram_matrices(ratings: Ratings, design: np.ndarray) -> np.ndarray:
+    """Return the sum of x x' over each user's rated items, of shape (users + 1, weights, weights)."""
+    starts, order = ratings.by_user
+    grams = np.zeros((ratings.n_users + 1, design.shape[1], design.shape[1]))
+    for user in range(ratings.n_users):
+        rated = design[ratings.item_codes[order[starts[user] : starts[user + 1]]]]
+        grams[user] = rated.T @ rated
+    return grams
+
+
+def roots_of(precisions: np.ndarray) -> np.ndarray:
+    """Return a root of the inverse of each of `precisions` (..., weights, weights)."""
+    return np.ascontiguousarray(np.linalg.inv(np.linalg.cholesky(precisions)).mT)
+
+
+def feature_spread(design: np.ndarray, weight_means: np.ndarray, weight_roots: np.ndarray) -> float:
+    """Return the variance that not knowing an item's features adds to a score, averaged over users."""
+    second_moment = weight_means.T @ weight_means + np.tensordot(weight_roots, weight_roots, ((0, 2), (0, 2)))
+    centered = design - design.mean(axis=0)
+    return max(float(np.sum(centered.T @ centered * second_moment)), 0.0) / len(design) / len(weight_means)
+
+
+def textbook_prior(
+    ratings: Ratings, n_weights: int, penalty: float, intercept: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the prior means and precisions of each user's weights, both of shape (users + 1, weights).
+
+    The intercept's prior is flat. That leaves a user without ratings no posterior at all, so theirs has
+    the mean and variance of all the ratings, plus the unit noise.
+    """
+    means = np.zeros((ratings.n_users + 1, n_weights))
+    precisions = np.full(means.shape, penalty)
+    if intercept:
+        unrated = np.bincount(ratings.user_codes, minlength=len(means)) == 0
+        means[unrated, 0] = ratings.values.mean()
+        precisions[:, 0] = unrated / (1.0 + ratings.values.var())
+    return means, precisions
+
+
+def textbook_posterior(
+    ratings: Ratings, design: np.ndarray, vague: np.ndarray, penalty: float, intercept: bool
+) -> Gaussian:
+    """Return each user's ridge regression with unit noise. The `vague` items' features are guesses."""
+    from scipy.sparse import csr_array
+
+    n_items, n_weights = design.shape
+    prior_means, prior_precisions = textbook_prior(ratings, n_weights, penalty, intercept)
+    matrix = csr_array(
+        (ratings.values, (ratings.user_codes, ratings.item_codes)), (len(prior_means), n_items)
+    )
+    precisions = gram_matrices(ratings, design)
+    precisions[:, range(n_weights), range(n_weights)] += prior_precisions
+    roots = roots_of(precisions)
+    means = (roots @ (roots.mT @ (matrix @ design + prior_precisions * prior_means)[:, :, None]))[:, :, 0]
+    rated_users, rated_items = np.unique(ratings.user_codes), np.unique(ratings.item_codes)
+    effect_sds = vague * np.sqrt(feature_spread(design[rated_items], means[rated_users], roots[rated_users]))
+    return Gaussian(
+        design=design,
+        shared_mean=np.zeros(n_weights),
+        shared_root=np.zeros((n_weights, n_weights)),
+        own_means=means,
+        own_roots=roots,
+        noise_sds=np.ones(len(means)),
+        effect_means=np.zeros(n_items),
+        effect_sds=effect_sds,
+        effect_slack=np.ones(n_items),
+    )
+
+
+def _normals(run: Run, stream: int, codes: np.ndarray, width: int, draws: np.ndarray) -> np.ndarray:
+    """Return standard normal numbers (codes, width, draws), keyed by all three."""
+    first = draws.min(initial=run.total) // LANES * LANES
+    out = np.empty((len(codes), width, padded(draws.max(initial=first) + 1) - first), np.float32)
+    _fill_normals(stream_key(run.seed, stream), codes.astype(np.int64), first // LANES, out)
+    return np.ascontiguousarray(out.take(draws - first, axis=2), np.float64)
+
+
+@kernel
+def _fill_normals(key: np.uint64, codes: np.ndarray, first: int, out: np.ndarray) -> None:
+    for row in range(len(codes)):
+        for column in range(out.shape[1]):
+            own = branch(branch(key, codes[row]), column)
+            for at in range(0, out.shape[2], LANES):
+                store(
+                    out,
+                    (row * out.shape[1] + column) * out.shape[2] + at,
+                    normal.normals(own, first + at // LANES),
+                )
+
+
+@kernel
+def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return ``left @ right`` for stacks. BLAS would round differently from one batch size to another."""
+    out = np.zeros((left.shape[0], left.shape[1], right.shape[2]))
+    for stack in range(left.shape[0]):
+        for row in range(left.shape[1]):
+            for inner in range(left.shape[2]):
+                factor = left[stack, row, inner]
+                if factor != 0.0:
+                    for draw in range(right.shape[2]):
+                        out[stack, row, draw] += factor * right[stack, inner, draw]
+    return out
+
+
+@kernel
+def _add_tastes(
+    own: np.ndarray, users: np.ndarray, design: np.ndarray, items: np.ndarray, scores: np.ndarray
+) -> None:
+    """Add to the scores of those pairs whose user is a row of `own` (users, weights, draws)."""
+    for pair in range(len(users)):
+        if 0 <= users[pair] < len(own):
+            weights, row = own[users[pair]], scores[pair]
+            for weight in range(design.shape[1]):
+                feature = design[items[pair], weight]
+                if feature != 0.0:
+                    for draw in range(len(row)):
+                        row[draw] += feature * weights[weight, draw]
+
+
+@kernel
+def _projected_variances(
+    roots: np.ndarray, users: np.ndarray, design: np.ndarray, items: np.ndarray
+) -> np.ndarray:
+    variances, projected = np.zeros(len(users)), np.empty(design.shape[1])
+    for pair in range(len(users)):
+        root = roots[users[pair]]
+        projected[:] = 0.0
+        for weight in range(len(projected)):
+            feature = design[items[pair], weight]
+            if feature != 0.0:
+                for column in range(len(projected)):
+                    projected[column] += feature * root[weight, column]
+        for column in range(len(projected)):
+            variances[pair] += projected[column] ** 2
+    return variances
