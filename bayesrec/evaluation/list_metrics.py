@@ -1,0 +1,121 @@
+"""How well top-N lists find the items that users went on to like."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesrec.data.ratings import Ratings, pair_keys
+from bayesrec.evaluation.estimates import Estimate, clustered_mean
+from bayesrec.evaluation.held_out import coded_pairs, seen_in_training
+from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.runtime.workers import batches
+
+_LISTED_ROWS = 2**19
+
+
+class Lists(NamedTuple):
+    """Listed items, a row each: the user's code in the test set, the item's in the fit, and the position."""
+
+    users: np.ndarray
+    items: np.ndarray
+    positions: np.ndarray
+
+
+@dataclass(frozen=True)
+class ListTest:
+    """Test ratings as the judge of lists of length `n`, chosen among the "catalogue" or the "test" items."""
+
+    fit: RatingFit
+    test: Ratings
+    n: int
+    like_threshold: float
+    among: str
+
+    @cached_property
+    def _fresh(self) -> np.ndarray:
+        return ~seen_in_training(self.fit, self.test)  # a trained pair is never listed
+
+    @cached_property
+    def _liked(self) -> np.ndarray:
+        return self._fresh & self._are_liked(self.test)
+
+    @cached_property
+    def _items(self) -> np.ndarray:
+        """Each test row's item: its code in the fit, or one past those codes."""
+        catalogue = self.fit.ratings.items.extended(self.test.items.labels)
+        return catalogue.codes(self.test.items.labels)[self.test.item_codes]
+
+    @cached_property
+    def users(self) -> np.ndarray:
+        """The test set's codes of the users who can be scored: those who liked a test item."""
+        return np.unique(self.test.user_codes[self._liked])
+
+    def recommended(self, by: str, random_seed: int) -> Lists:
+        """Return the fit's lists."""
+        test, parts = self.test, []
+        catalogue = self.fit.ratings.items.extended(test.items.labels)
+        for part in batches(len(self.users), _LISTED_ROWS // self.n):
+            users = self.users[part]
+            table = self.fit.recommend(
+                test.users.labels[users],
+                self.n,
+                by,
+                candidates=test.take(np.isin(test.user_codes, users)) if self.among == "test" else None,
+                like_threshold=self.like_threshold,
+                uncertainty=False,
+                random_seed=random_seed,
+            )
+            parts.append((test.users.codes(table["user"]), catalogue.codes(table["item"]), table["position"]))
+        return Lists(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def popular(self) -> Lists:
+        """Return each user's eligible items that were liked most often in training."""
+        train, test = self.fit.ratings, self.test
+        likes = np.bincount(train.item_codes, self._are_liked(train), train.n_items + test.n_items)
+        most_liked = np.argsort(-likes[: train.n_items], kind="stable")
+        trained_as = coded_pairs(self.fit, test).users
+        lists = [np.empty(0, np.int64)]
+        for user in self.users:
+            rows = _rows_of(test, user)
+            if self.among == "test":
+                own = np.sort(self._items[rows[self._fresh[rows]]])
+                ranked = own[np.argsort(-likes[own], kind="stable")]
+            elif (code := trained_as[rows[0]]) < 0:
+                ranked = most_liked
+            else:
+                rated = train.item_codes[_rows_of(train, code)]
+                ranked = most_liked[: self.n + len(rated)]
+                ranked = ranked[~np.isin(ranked, rated)]
+            lists.append(ranked[: self.n].copy())
+        users = np.repeat(self.users, [len(listed) for listed in lists[1:]])
+        return Lists(users, np.concatenate(lists), np.arange(len(users)) - np.searchsorted(users, users) + 1)
+
+    def metrics(self, lists: Lists) -> dict[str, Estimate]:
+        """Score `lists`, averaging over users."""
+        test, users = self.test, self.users
+        liked = pair_keys(test.user_codes[self._liked], self._items[self._liked])
+        is_hit = np.isin(pair_keys(lists.users, lists.items), liked)
+        n_liked = np.bincount(test.user_codes, self._liked)[users].astype(np.int64)
+        hits = np.bincount(lists.users, is_hit, test.n_users)[users]
+        gain = np.bincount(lists.users, is_hit / np.log2(lists.positions + 1), test.n_users)[users]
+        ideal = np.cumsum(1 / np.log2(np.arange(n_liked.max(initial=0)) + 2))
+        n_items = self.fit.ratings.n_items
+        return {
+            "ndcg": clustered_mean(gain / ideal[np.minimum(n_liked, self.n) - 1], users),
+            "precision": clustered_mean(hits / self.n, users),
+            "recall": clustered_mean(hits / n_liked, users),
+            "catalogue_coverage": Estimate(
+                len(np.unique(lists.items[lists.items < n_items])) / n_items if len(users) else np.nan
+            ),
+        }
+
+    def _are_liked(self, ratings: Ratings) -> np.ndarray:
+        scale = ratings.scale
+        return ratings.values >= self.like_threshold - 1e-9 * (scale.high - scale.low)
+
+
+def _rows_of(ratings: Ratings, user: int) -> np.ndarray:
+    starts, order = ratings.by_user
+    return order[starts[user] : starts[user + 1]]

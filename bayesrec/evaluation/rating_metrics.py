@@ -1,0 +1,47 @@
+"""How close and how honest the predictions of single ratings are."""
+
+import numpy as np
+
+from bayesrec.data.ratings import Ratings
+from bayesrec.evaluation.estimates import Estimate, clustered_mean, rank_correlation, root_mean_square
+from bayesrec.evaluation.held_out import covered, judged
+from bayesrec.posterior.prediction import Columns, joined
+from bayesrec.posterior.predictive import LevelDistribution, NormalMixture, Predictive
+from bayesrec.runtime.workers import batches
+
+_BATCH = 2**15
+
+
+def rating_metrics(outcome: Columns, users: np.ndarray) -> dict[str, Estimate]:
+    """Summarise the columns of `judged`, with standard errors clustered by `users`."""
+    distance = np.abs(outcome["error"])
+    return {
+        "rmse": root_mean_square(distance, users),
+        "mae": clustered_mean(distance, users),
+        "log_loss": clustered_mean(outcome["log_loss"], users),
+        "crps": clustered_mean(outcome["crps"], users),
+        "coverage_50": clustered_mean(covered(outcome, 0.5), users),
+        "coverage_90": clustered_mean(covered(outcome, 0.9), users),
+        "error_ordering": rank_correlation(outcome["rating_sd"], distance, users),
+    }
+
+
+def mean_baseline(train: Ratings, ratings: np.ndarray) -> Columns:
+    """Judge the forecast that every rating is like the training ratings as a whole."""
+    scale, mean = train.scale, train.values.mean()
+    distinct, inverse = np.unique(ratings, return_inverse=True)
+
+    def forecast(rows: int) -> Predictive:
+        if scale.levels is None:
+            return NormalMixture(np.full((rows, 1), mean), np.full((rows, 1), shape), scale.low, scale.high)
+        return LevelDistribution(np.tile(shape, (rows, 1)), scale)
+
+    if scale.levels is None:
+        shape = train.values.std()
+    else:
+        counts = np.bincount(scale.codes(train.values), minlength=len(scale.levels)) + 1
+        shape = counts / counts.sum()
+    parts = (distinct[rows] for rows in batches(len(distinct), _BATCH))
+    columns = joined([judged(np.full(len(part), mean), forecast(len(part)), part) for part in parts])
+    columns["rating_sd"][:] = columns["rating_sd"][0]  # equal but for rounding, which must order nothing
+    return {name: column[inverse] for name, column in columns.items()}
