@@ -73,7 +73,7 @@ class ContentRegression(Model):
         *,
         user_features: Any = None,
         item_features: Any = None,
-        draws: int = 500,
+        draws: int = 250,
         chains: int = 2,
         cores: int | None = None,
         random_seed: Seed = None,

@@ -95,7 +95,7 @@ class _Problem:
 
 
 def pooled_posterior(ratings: Ratings, design: np.ndarray, vague: np.ndarray) -> tuple[Gaussian, Variances]:
-    """Learn the priors and return the posterior. `design` starts with ones; the `vague` items' features are guesses."""
+    """Learn the priors and return the posterior. The arguments are those of `textbook_posterior`."""
     problem = _Problem(ratings, design)
     active, n_active = problem.counts > 0, np.count_nonzero(problem.counts)
     own, noise = np.zeros(problem.moments.shape), np.full(len(active), _NOISE_SHARE)

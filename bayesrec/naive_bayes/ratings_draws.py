@@ -10,13 +10,13 @@ taste that naive Bayes misses. So a tempered pair's levels are also tilted, up o
 """
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesrec.naive_bayes.dirichlet import draw_log_shares, posterior_mean
-from bayesrec.naive_bayes.ratings_scores import Scorer, Side
+from bayesrec.naive_bayes.ratings_scores import Scorer
 from bayesrec.naive_bayes.tempering import softmax
 from bayesrec.posterior.model import Run
 from bayesrec.posterior.pairs import Pairs
@@ -34,7 +34,7 @@ _LEAST_SKEW = -2.5  # beyond it the cubic no longer has the moments asked of it
 
 
 class _Shares(NamedTuple):
-    """A side's stream, its distinct targets with their `moments` (targets, levels, 3), and each pair's row and weight."""
+    """A side's stream, its distinct targets and their moments, and each pair's row and weight."""
 
     key: np.uint64
     codes: np.ndarray
@@ -80,7 +80,7 @@ class MatchedDraws:
         self._weights = np.column_stack([shares.weights for shares in self._shares]).astype(np.float32)
 
     def take(self, start: int, stop: int, heights: np.ndarray) -> np.ndarray:
-        """Return draws `start` to `stop` (pairs, draws) of the expectation of `heights`, one for each level."""
+        """Return the expectation of the levels' `heights` in draws `start` to `stop`: (pairs, draws)."""
         first, last = start // LANES, -(-stop // LANES)
         step = max(
             1,
@@ -117,28 +117,42 @@ class ExactDraws:
         return scorer.tempering is None and cells <= MOST_EXACT_CELLS
 
     def take(self, pairs: Pairs, start: int, stop: int, heights: np.ndarray) -> np.ndarray:
-        """Return draws `start` to `stop` (pairs, draws) of the expectation of `heights`, one for each level."""
+        """Return the expectation of the levels' `heights` in draws `start` to `stop`: (pairs, draws)."""
         scores = np.zeros((len(pairs), stop - start, len(heights)))
         for number, side in enumerate(self.scorer.sides):
             cases, targets = side.codes(pairs)
-            lists = side.counts.by_user
-            for pair, (case, target) in enumerate(zip(lists.rows(cases), targets.tolist(), strict=True)):
-                log_shares, log_tables = (draws[start:stop] for draws in self._tables(number, side, target))
-                rated, levels = lists.of(case)
-                others = rated != target
-                scores[pair] += log_shares + log_tables[:, :, rated[others], levels[others]].sum(axis=2)
+            given = self._given[number][side.counts.by_user.rows(cases)]
+            for target in np.unique(targets).tolist():
+                log_shares, log_tables = self._tables(number, target)
+                rows = np.flatnonzero(targets == target)
+                factors = (
+                    table[levels, start:stop] for table, levels in zip(log_tables, given[rows].T, strict=True)
+                )
+                scores[rows] += sum(factors, log_shares[start:stop])
         return (softmax(scores) * heights).sum(axis=2)
 
-    def _tables(self, number: int, side: Side, target: int) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def _given(self) -> list[np.ndarray]:
+        """Each side's level codes as a matrix, with -1 for unrated."""
+        matrices = []
+        for _, counts in self.scorer.sides:
+            lists = counts.by_user
+            matrices.append(np.full((len(lists.starts) - 1, counts.n_items), -1, np.int8))
+            matrices[-1][lists.owners(), lists.members] = lists.levels
+        return matrices
+
+    def _tables(self, number: int, target: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return log shares (draws, levels) and log factors (other, its level or unrated, draws, levels)."""
         if (drawn := self._drawn.get((number, target))) is None:
             shares, tables = (
                 draw_log_shares(
                     stream_key(self.run.seed, _TABLE_STREAM, number, target, part), table, self.run.total
                 )
-                for part, table in enumerate(side.counts.concentrations(target))
+                for part, table in enumerate(self.scorer.sides[number].counts.concentrations(target))
             )
-            drawn = shares, tables
-            if target >= 0:  # unknown ids are without number
+            drawn = shares, np.pad(tables.transpose(2, 3, 0, 1), ((0, 0), (0, 1), (0, 0), (0, 0)))
+            if target >= 0:  # unknown ids are countless, so theirs are not kept
+                drawn[1][target] = 0.0  # an item is no evidence for itself
                 self._drawn[number, target] = drawn
         return drawn
 

@@ -89,7 +89,8 @@ class Scorer:
             task_of = targets % _COUNTING_TASKS
             places.append(np.argsort(np.argsort(task_of, kind="stable")))
             for task in range(_COUNTING_TASKS):
-                tasks.append((number, *(column[task_of == task] for column in (cases, targets, held_out))))
+                rows = task_of == task
+                tasks.append((number, cases[rows], targets[rows], held_out[rows]))
         parts = iter(spread(_left_out, self.sides, tasks, cores=cores, client=client))
         evidence = []
         for place in places:
