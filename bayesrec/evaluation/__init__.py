@@ -1,5 +1,8 @@
 """Scoring fits on ratings that they have not seen."""
 
+from bayesrec.evaluation.comparison import compare
+from bayesrec.evaluation.cross_validation import cross_validate
+from bayesrec.evaluation.leave_one_out import loo
 from bayesrec.evaluation.scorecard import evaluate
 
-__all__ = ["evaluate"]
+__all__ = ["compare", "cross_validate", "evaluate", "loo"]

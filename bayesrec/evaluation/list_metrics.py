@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings, pair_keys
 from bayesrec.evaluation.estimates import Estimate, clustered_mean
-from bayesrec.evaluation.held_out import coded_pairs, seen_in_training
+from bayesrec.evaluation.held_out import are_liked, coded_pairs, seen_in_training
+from bayesrec.posterior.prediction import Columns
 from bayesrec.posterior.rating_fit import RatingFit
 from bayesrec.runtime.workers import batches
 
@@ -39,13 +41,16 @@ class ListTest:
 
     @cached_property
     def _liked(self) -> np.ndarray:
-        return self._fresh & self._are_liked(self.test)
+        return self._fresh & are_liked(self.test, self.like_threshold)
+
+    @cached_property
+    def _catalogue(self) -> Ids:
+        return self.fit.ratings.items.extended(self.test.items.labels)
 
     @cached_property
     def _items(self) -> np.ndarray:
         """Each test row's item: its code in the fit, or one past those codes."""
-        catalogue = self.fit.ratings.items.extended(self.test.items.labels)
-        return catalogue.codes(self.test.items.labels)[self.test.item_codes]
+        return self._catalogue.codes(self.test.items.labels)[self.test.item_codes]
 
     @cached_property
     def users(self) -> np.ndarray:
@@ -54,8 +59,7 @@ class ListTest:
 
     def recommended(self, by: str, random_seed: int) -> Lists:
         """Return the fit's lists."""
-        test, parts = self.test, []
-        catalogue = self.fit.ratings.items.extended(test.items.labels)
+        test, catalogue, parts = self.test, self._catalogue, []
         for part in batches(len(self.users), _LISTED_ROWS // self.n):
             users = self.users[part]
             table = self.fit.recommend(
@@ -73,7 +77,9 @@ class ListTest:
     def popular(self) -> Lists:
         """Return each user's eligible items that were liked most often in training."""
         train, test = self.fit.ratings, self.test
-        likes = np.bincount(train.item_codes, self._are_liked(train), train.n_items + test.n_items)
+        likes = np.bincount(
+            train.item_codes, are_liked(train, self.like_threshold), train.n_items + test.n_items
+        )
         most_liked = np.argsort(-likes[: train.n_items], kind="stable")
         trained_as = coded_pairs(self.fit, test).users
         lists = [np.empty(0, np.int64)]
@@ -92,8 +98,8 @@ class ListTest:
         users = np.repeat(self.users, [len(listed) for listed in lists[1:]])
         return Lists(users, np.concatenate(lists), np.arange(len(users)) - np.searchsorted(users, users) + 1)
 
-    def metrics(self, lists: Lists) -> dict[str, Estimate]:
-        """Score `lists`, averaging over users."""
+    def judged(self, lists: Lists) -> Columns:
+        """Score `lists`, with a row for each of `users`."""
         test, users = self.test, self.users
         liked = pair_keys(test.user_codes[self._liked], self._items[self._liked])
         is_hit = np.isin(pair_keys(lists.users, lists.items), liked)
@@ -102,18 +108,20 @@ class ListTest:
         gain = np.bincount(lists.users, is_hit / np.log2(lists.positions + 1), test.n_users)[users]
         ideal = np.cumsum(1 / np.log2(np.arange(n_liked.max(initial=0)) + 2))
         n_items = self.fit.ratings.n_items
+        coverage = len(np.unique(lists.items[lists.items < n_items])) / n_items
         return {
-            "ndcg": clustered_mean(gain / ideal[np.minimum(n_liked, self.n) - 1], users),
-            "precision": clustered_mean(hits / self.n, users),
-            "recall": clustered_mean(hits / n_liked, users),
-            "catalogue_coverage": Estimate(
-                len(np.unique(lists.items[lists.items < n_items])) / n_items if len(users) else np.nan
-            ),
+            "ndcg": gain / ideal[np.minimum(n_liked, self.n) - 1],
+            "precision": hits / self.n,
+            "recall": hits / n_liked,
+            "catalogue_coverage": np.full(len(users), coverage),
         }
 
-    def _are_liked(self, ratings: Ratings) -> np.ndarray:
-        scale = ratings.scale
-        return ratings.values >= self.like_threshold - 1e-9 * (scale.high - scale.low)
+
+def list_metrics(scores: Columns, users: np.ndarray) -> dict[str, Estimate]:
+    """Average the columns of `ListTest.judged`, with standard errors clustered by `users`."""
+    metrics = {name: clustered_mean(column, users) for name, column in scores.items()}
+    # Coverage belongs to all the lists together, so users give it no standard error.
+    return metrics | {"catalogue_coverage": Estimate(metrics["catalogue_coverage"].value)}
 
 
 def _rows_of(ratings: Ratings, user: int) -> np.ndarray:

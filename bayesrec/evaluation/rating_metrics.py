@@ -15,15 +15,17 @@ _BATCH = 2**15
 def rating_metrics(outcome: Columns, users: np.ndarray) -> dict[str, Estimate]:
     """Summarise the columns of `judged`, with standard errors clustered by `users`."""
     distance = np.abs(outcome["error"])
-    return {
+    metrics = {
         "rmse": root_mean_square(distance, users),
         "mae": clustered_mean(distance, users),
         "log_loss": clustered_mean(outcome["log_loss"], users),
         "crps": clustered_mean(outcome["crps"], users),
         "coverage_50": clustered_mean(covered(outcome, 0.5), users),
         "coverage_90": clustered_mean(covered(outcome, 0.9), users),
-        "error_ordering": rank_correlation(outcome["rating_sd"], distance, users),
     }
+    if "rating_sd" in outcome:
+        metrics["error_ordering"] = rank_correlation(outcome["rating_sd"], distance, users)
+    return metrics
 
 
 def mean_baseline(train: Ratings, ratings: np.ndarray) -> Columns:
@@ -43,5 +45,5 @@ def mean_baseline(train: Ratings, ratings: np.ndarray) -> Columns:
         shape = counts / counts.sum()
     parts = (distinct[rows] for rows in batches(len(distinct), _BATCH))
     columns = joined([judged(np.full(len(part), mean), forecast(len(part)), part) for part in parts])
-    columns["rating_sd"][:] = columns["rating_sd"][0]  # equal but for rounding, which must order nothing
+    del columns["rating_sd"]  # the same for all, so it orders nothing
     return {name: column[inverse] for name, column in columns.items()}

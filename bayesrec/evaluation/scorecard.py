@@ -1,20 +1,27 @@
 """Every metric of one fit on one test set, in one table."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
-from bayesrec.evaluation.estimates import Estimate
-from bayesrec.evaluation.held_out import checked_test, outcomes, require_rating_fit
+from bayesrec.data.ids import Ids
+from bayesrec.data.ratings import Ratings
+from bayesrec.data.scale import Scale
+from bayesrec.evaluation.held_out import (
+    checked_like_threshold,
+    checked_test,
+    outcomes,
+    require_rating_fit,
+    score_kind,
+)
 from bayesrec.evaluation.list_metrics import ListTest
-from bayesrec.evaluation.rating_metrics import mean_baseline, rating_metrics
-from bayesrec.posterior.intervals import Interval
-from bayesrec.posterior.ranking import Request
+from bayesrec.evaluation.marks import Marks, Sheet
+from bayesrec.evaluation.rating_metrics import mean_baseline
+from bayesrec.posterior.model import resolve_seed
+from bayesrec.posterior.policies import POLICIES
 from bayesrec.posterior.rating_fit import RatingFit
-from bayesrec.runtime.limits import require_choice
-
-BASELINES = ["mean_baseline", "popularity_baseline"]
+from bayesrec.runtime.limits import require_choice, require_count
 
 
 def evaluate(
@@ -64,44 +71,51 @@ def evaluate(
     >>> bayesrec.evaluate(bayesrec.NaiveBayesCF().fit(train), test).loc["rmse", "value"]
     """
     require_rating_fit(fit, "evaluate")
-    require_choice("among", among, ("catalogue", "test"))
-    like_threshold = Request.checked(
-        fit,
-        n=n,
-        by=by,
-        candidates=None,
-        exclude=None,
-        include_rated=False,
-        like_threshold=like_threshold,
-        uncertainty=False,
-        interval=Interval(),
-        random_seed=random_seed,
-    ).like_threshold
+    scale = fit.ratings.scale
+    examiner = Examiner.checked(scale, n, by, ranking, like_threshold, baselines, random_seed, among)
     test = checked_test(fit, test)
-    n_users = np.count_nonzero(np.bincount(test.user_codes))
-
-    own = rating_metrics(outcomes(fit, test), test.user_codes)
-    others: dict[str, dict[str, Estimate]] = {name: {} for name in BASELINES if baselines}
-    if baselines:
-        others["mean_baseline"] = rating_metrics(mean_baseline(fit.ratings, test.values), test.user_codes)
-    counts = dict.fromkeys(own, (len(test), n_users))
-    if ranking:
-        judge = ListTest(fit, test, n, like_threshold, among)
-        of_lists = judge.metrics(judge.recommended(by, random_seed))
-        own |= of_lists
-        counts |= dict.fromkeys(of_lists, (len(judge.users), len(judge.users)))
-        if baselines:
-            others["popularity_baseline"] = judge.metrics(judge.popular())
-
-    table = pd.DataFrame(own.values(), pd.Index(own, name="metric"))
-    table["n"], scored = np.transpose(list(counts.values()))
-    for name, metrics in others.items():
-        table[name] = pd.Series({metric: found.value for metric, found in metrics.items()}, dtype=float)
-    table["users_scored"], table["users_skipped"] = scored, n_users - scored
-    table.attrs = {"log_loss": score_kind(fit), "n": n, "by": by, "like_threshold": like_threshold}
-    return table
+    return examiner.marks(fit, test, test.users).table()
 
 
-def score_kind(fit: RatingFit) -> str:
-    """Say whether the fit's log scores are of a "probability" or of a "density"."""
-    return "density" if fit.ratings.scale.levels is None else "probability"
+@dataclass(frozen=True)
+class Examiner:
+    """The checked options of `evaluate`."""
+
+    n: int
+    by: str
+    ranking: bool
+    like_threshold: float
+    baselines: bool
+    seed: int
+    among: str
+
+    @classmethod
+    def checked(
+        cls,
+        scale: Scale,
+        n: int,
+        by: str,
+        ranking: bool,
+        like_threshold: float | None,
+        baselines: bool,
+        random_seed: int,
+        among: str,
+    ) -> Self:
+        """Refuse bad options before any work is spent."""
+        require_choice("by", by, POLICIES)
+        require_choice("among", among, ("catalogue", "test"))
+        like_threshold = checked_like_threshold(scale, like_threshold)
+        seed = resolve_seed(random_seed)
+        return cls(require_count("n", n), by, ranking, like_threshold, baselines, seed, among)
+
+    def marks(self, fit: RatingFit, test: Ratings, users: Ids) -> Marks:
+        """Score `fit` on `test`, naming users by their codes in `users`."""
+        codes, lists = users.codes(test.users.labels), None
+        overall = mean_baseline(fit.ratings, test.values) if self.baselines else {}
+        if self.ranking:
+            judge = ListTest(fit, test, self.n, self.like_threshold, self.among)
+            popular = judge.judged(judge.popular()) if self.baselines else {}
+            lists = Sheet(codes[judge.users], judge.judged(judge.recommended(self.by, self.seed)), popular)
+        attrs = {"n": self.n, "by": self.by, "like_threshold": self.like_threshold, "among": self.among}
+        ratings = Sheet(codes[test.user_codes], outcomes(fit, test), overall)
+        return Marks(ratings, lists, {"log_loss": score_kind(fit), **attrs})

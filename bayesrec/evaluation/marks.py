@@ -1,0 +1,68 @@
+"""What a fit scored, rating by rating and list by list, and the table that sums it up."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesrec.evaluation.estimates import Estimate
+from bayesrec.evaluation.list_metrics import list_metrics
+from bayesrec.evaluation.rating_metrics import rating_metrics
+from bayesrec.posterior.prediction import Columns, joined
+
+
+class Sheet(NamedTuple):
+    """The user of each row, the fit's scores, and the baseline's, which are empty if not asked for."""
+
+    users: np.ndarray
+    own: Columns
+    baseline: Columns
+
+    @classmethod
+    def pooled(cls, sheets: list[Self]) -> Self:
+        """Join sheets end to end."""
+        users, own, baseline = zip(*sheets, strict=True)
+        return cls(np.concatenate(users), joined(list(own)), joined(list(baseline)))
+
+
+@dataclass(frozen=True)
+class Marks:
+    """A row per test rating, a row per scored list if lists were made, and the settings behind them."""
+
+    ratings: Sheet
+    lists: Sheet | None
+    attrs: dict
+
+    @classmethod
+    def pooled(cls, parts: list[Self]) -> Self:
+        """Join the marks of several test sets that share their user codes."""
+        lists = [part.lists for part in parts if part.lists is not None]
+        return cls(
+            Sheet.pooled([part.ratings for part in parts]),
+            Sheet.pooled(lists) if lists else None,
+            parts[0].attrs,
+        )
+
+    def table(self) -> pd.DataFrame:
+        """Return a row per metric."""
+        sections = [(self.ratings, rating_metrics, "mean_baseline")]
+        if self.lists is not None:
+            sections.append((self.lists, list_metrics, "popularity_baseline"))
+        n_users, rows = _count_distinct(self.ratings.users), {}
+        for sheet, metrics, baseline_name in sections:
+            scored = _count_distinct(sheet.users)
+            counts = {"n": len(sheet.users), "users_scored": scored, "users_skipped": n_users - scored}
+            baseline = metrics(sheet.baseline, sheet.users) if sheet.baseline else {}
+            for name, estimate in metrics(sheet.own, sheet.users).items():
+                beside = baseline.get(name, Estimate(np.nan)).value
+                rows[name] = {**estimate._asdict(), **counts, baseline_name: beside}
+        baselines = ["mean_baseline", "popularity_baseline"] if self.ratings.baseline else []
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
+        table = table.reindex(columns=["value", "se", "n", *baselines, "users_scored", "users_skipped"])
+        table.attrs = dict(self.attrs)
+        return table
+
+
+def _count_distinct(codes: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(codes)))
