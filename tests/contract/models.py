@@ -1,11 +1,14 @@
-"""Every rating model, by name. A new model adds one line: a function from ratings and fit keywords to a fit."""
+"""Every rating model. A new one adds a line: a function from ratings and fit keywords to a fit."""
 
 import pandas as pd
 
 import bayesrec as br
 from bayesrec.data.ratings import as_ratings
 
-SHORT = {"draws": 40, "chains": 2, "tune": 40, "thin": 1}
+
+def short(model):
+    """Return a fitter that runs short chains."""
+    return lambda ratings, **options: model.fit(ratings, draws=40, chains=2, tune=40, thin=1, **options)
 
 
 def with_features(model):
@@ -21,7 +24,9 @@ def with_features(model):
 
 
 FITTERS = {
-    "factor": lambda ratings, **options: br.MatrixFactorization(rank=4).fit(ratings, **SHORT, **options),
+    "factor": short(br.MatrixFactorization(rank=4)),
+    "factor_gaussian": short(br.MatrixFactorization(rank=9, likelihood="gaussian", user_noise=False)),
+    "factor_textbook": short(br.MatrixFactorization.textbook(rank=2)),
     "naive_bayes": lambda ratings, **options: br.NaiveBayesCF().fit(ratings, draws=40, **options),
     "naive_bayes_textbook": lambda ratings, **options: br.NaiveBayesCF.textbook().fit(ratings, **options),
     "content": with_features(br.ContentRegression()),
