@@ -87,16 +87,20 @@ def by_like(request: "Request", block: Block) -> Scores:
 def by_relevance(request: "Request", block: Block) -> Scores:
     """Score by how likely the user is to pick the item, times the probability of liking it."""
     picks = np.where(block.eligible, request.fit.pick_model.scores(block.users, block.items), -np.inf)
+    relevance = np.full(picks.shape, -np.inf)
 
-    def relevance(mask: np.ndarray) -> Scores:
-        rows, columns, likes, _ = _scored(request, block, mask & block.eligible, _like_probability(request))
-        return Scores(rows, columns, likes * picks[rows, columns])
+    def score_down_to(bar: np.ndarray) -> None:
+        wanted = (picks >= bar) & block.eligible & np.isneginf(relevance)
+        if wanted.any():
+            relevance[wanted] = (
+                picks[wanted] * _scored(request, block, wanted, _like_probability(request)).values
+            )
 
     # A probability is at most 1, so an item picked less than n others' relevance can't be listed.
-    first = relevance(picks >= nth_largest(picks, 2 * request.n))
-    reached = np.full(picks.shape, -np.inf)
-    reached[first.rows, first.columns] = first.values
-    return relevance(picks >= nth_largest(reached, request.n))
+    score_down_to(nth_largest(picks, 2 * request.n))
+    score_down_to(nth_largest(relevance, request.n))
+    rows, columns = np.nonzero(np.isfinite(relevance))
+    return Scores(rows, columns, relevance[rows, columns])
 
 
 def by_most_likely(request: "Request", block: Block) -> Scores:

@@ -17,7 +17,8 @@ from bayesrec.runtime.workers import batches, single_threaded_blas, spread
 MAX_PREDICTORS = 3072
 PENALTIES = (150.0, 50.0, 450.0, 15.0, 1350.0, 4000.0)  # a tie goes to the earlier
 _MAX_WEIGHTS = 2**28
-_PENALTY_PER_PICK = 2.0  # as if inputs were dropped at random, which keeps popular items from dominating
+PENALTY_PER_PICK = 2.0  # as if inputs were dropped at random, which keeps popular items from dominating
+RARITY_BOOST = 0.1  # the penalty shrinks rare items' scores most
 _TRIAL_ITEMS, _TRIAL_USERS, _HIDDEN_SHARE, _TRIAL_LENGTH = 1000, 2000, 0.2, 20
 _TIEBREAK = 1e-4
 
@@ -67,7 +68,9 @@ class PickModel:
         others = np.setdiff1d(np.arange(ratings.n_items), predictors)
         spread(regress, None, [others[part] for part in batches(len(others), 1024)])
         shared[:, predictors] = _weights_from(inverse)
-        return cls(picks, shared, ((counts + 0.5) / (ratings.n_users + 1)).astype(np.float32), penalty)
+        popularity = ((counts + 0.5) / (ratings.n_users + 1)).astype(np.float32)
+        shared *= popularity**-RARITY_BOOST
+        return cls(picks, shared, popularity, penalty)
 
     def scores(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Return positive scores of shape (users, items), given codes that are negative for unknown ids.
@@ -116,7 +119,7 @@ def _penalised_inverse(shared: np.ndarray, penalty: float) -> np.ndarray:
     from scipy.linalg import lapack
 
     penalised = np.array(shared, order="F")
-    np.fill_diagonal(penalised, (1 + _PENALTY_PER_PICK) * shared.diagonal() + penalty)
+    np.fill_diagonal(penalised, (1 + PENALTY_PER_PICK) * shared.diagonal() + penalty)
     upper = lapack.spotri(lapack.spotrf(penalised, overwrite_a=True)[0], overwrite_c=True)[0]
     return upper + np.triu(upper, 1).T
 
