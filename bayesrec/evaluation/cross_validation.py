@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesrec.data.splits import Folds, folds
 from bayesrec.errors import ConvergenceWarning, InputError
-from bayesrec.evaluation.held_out import require_rating_fit
+from bayesrec.evaluation.held_out import has_mixed, require_rating_fit
 from bayesrec.evaluation.marks import Marks
 from bayesrec.evaluation.scorecard import Examiner
 from bayesrec.posterior.model import Model, Seed, resolve_seed
@@ -92,5 +92,4 @@ def _fitted_and_marked(study: _Study, fold: int) -> tuple[Marks, bool]:
     train, test = study.splits[fold]
     fit = study.model.fit(train, **study.fit_options)
     require_rating_fit(fit, "cross_validate")
-    mixed = fit.run.tune == 0 or bool(fit.diagnose().loc["predictions", "converged"])
-    return study.examiner.marks(fit, test, study.splits.ratings.users), mixed
+    return study.examiner.marks(fit, test, study.splits.ratings.users), has_mixed(fit)

@@ -1,4 +1,4 @@
-"""Test ratings, and what a fit makes of each one."""
+"""Checks of a fit and its test ratings, and what the fit makes of each rating."""
 
 import warnings
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import numpy as np
 from bayesrec.data.ratings import Ratings, as_ratings, pair_keys
 from bayesrec.data.scale import Scale
 from bayesrec.errors import InputError
+from bayesrec.factor.fit import FactorFit
 from bayesrec.posterior.pairs import Pairs
 from bayesrec.posterior.prediction import Columns, joined
 from bayesrec.posterior.predictive import Predictive
@@ -24,6 +25,16 @@ def require_rating_fit(fit: Any, what: str) -> None:
             f"{what} needs the fit of a model of ratings, such as MatrixFactorization().fit(train), "
             f"not {type(fit).__name__}."
         )
+
+
+def has_chains(fit: RatingFit) -> bool:
+    """Say whether the fit's draws come from Markov chains, rather than being independent."""
+    return isinstance(fit, FactorFit)
+
+
+def has_mixed(fit: RatingFit) -> bool:
+    """Say whether the fit's draws of predictions can be trusted to cover its posterior."""
+    return not has_chains(fit) or bool(fit.diagnose().loc["predictions", "converged"])
 
 
 def score_kind(fit: RatingFit) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesrec.errors import InputError
-from bayesrec.evaluation.held_out import require_rating_fit
+from bayesrec.evaluation.held_out import has_chains, require_rating_fit
 from bayesrec.naive_bayes.ratings_fit import NaiveBayesFit
 from bayesrec.posterior.export import log_likelihood_draws
 from bayesrec.posterior.pairs import Pairs
@@ -48,7 +48,7 @@ def loo(fit: RatingFit, max_ratings: int | None = None, random_seed: int = 0) ->
         rng = generator(require_count("random_seed", random_seed, minimum=0))
         rows = np.sort(rng.choice(len(rows), max_ratings, replace=False))
     efficiency = 1.0
-    if fit.run.tune:
+    if has_chains(fit):
         efficiency = float(np.fmin(fit.diagnose().loc["predictions", "ess_bulk"] / n_draws, 1.0))
     values = fit.ratings.values[rows]
 

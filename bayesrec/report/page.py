@@ -1,0 +1,72 @@
+"""One self-contained HTML page about a fit."""
+
+from importlib import resources
+from typing import Any
+
+from bayesrec.evaluation.held_out import checked_test, require_rating_fit
+from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
+from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.posterior.storage import FilePath, replacing
+from bayesrec.report import sections
+from bayesrec.report.markup import Markup, tag
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"  # no script runs, nothing is fetched
+
+
+def write_report(
+    fit: RatingFit,
+    path: FilePath,
+    test: Any = None,
+    titles: Any = None,
+    *,
+    users: Any = None,
+    n: int = 10,
+    by: str = "expected",
+    title: str = "Recommendation report",
+    ci_prob: float = CI_PROB,
+    ci_kind: str = CI_KIND,
+) -> None:
+    """Write a page with the data summary, the model, diagnostics, held-out checks and example lists.
+
+    The page needs no other file and no network. It names the example users and their favourite items.
+    An old file at `path` stays whole until the new one is.
+
+    Parameters
+    ----------
+    fit : RatingFit
+    path : path
+    test : Ratings or DataFrame, optional
+        Held-out ratings. Without them the page has no metrics and no calibration.
+    titles : Series or dict, optional
+        Items' titles by id.
+    users : id or list of ids, optional
+        Whose lists to show. By default a user with few ratings, a typical one, and one with many.
+    n, by, ci_prob, ci_kind
+        As in ``recommend``.
+    title : str
+    """
+    require_rating_fit(fit, "The report")
+    interval = Interval(ci_prob, ci_kind)
+    with replacing(path, rehearse=True):
+        pass
+    test = None if test is None else checked_test(fit, test)
+    lists = sections.example_lists(fit, users, n, by, titles, interval)  # first, as it checks the options
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", title),
+        tag("style", Markup(resources.files("bayesrec.report").joinpath("page.css").read_text("utf-8"))),
+    )
+    main = tag(
+        "main",
+        sections.heading(fit, title),
+        sections.data_summary(fit.ratings),
+        sections.held_out(fit, test, n, by, interval),
+        lists,
+        sections.diagnostics(fit),
+        sections.model(fit),
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(f"<!DOCTYPE html>\n{tag('html', head, tag('body', main), lang='en')}\n", "utf-8")

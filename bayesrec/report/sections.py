@@ -1,0 +1,224 @@
+"""The sections of the report."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesrec.data.ratings import Ratings
+from bayesrec.data.scale import Scale
+from bayesrec.evaluation import evaluate
+from bayesrec.evaluation.held_out import has_chains, has_mixed
+from bayesrec.posterior.diagnostics import MAX_R_HAT, MIN_ESS, convergence_line
+from bayesrec.posterior.eligibility import distinct_ids
+from bayesrec.posterior.intervals import Interval
+from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.report import plots
+from bayesrec.report.lists import described_list
+from bayesrec.report.markup import Markup, facts, picture, table, tag
+from bayesrec.report.titles import titled
+
+_METRICS = {
+    "rmse": ("RMSE", "lower is better"),
+    "mae": ("MAE", "lower is better"),
+    "log_loss": ("Log loss", "lower is better"),
+    "crps": ("CRPS", "lower is better"),
+    "coverage_50": ("50% coverage", "ideally 0.5"),
+    "coverage_90": ("90% coverage", "ideally 0.9"),
+    "error_ordering": ("Error ordering", "higher is better"),
+    "ndcg": ("nDCG", "higher is better"),
+    "precision": ("Precision", "higher is better"),
+    "recall": ("Recall", "higher is better"),
+    "catalogue_coverage": ("Catalogue coverage", "share of items listed"),
+}
+_MAX_BARS = 12
+
+
+def heading(fit: RatingFit, title: str) -> Markup:
+    """Return the title, with a warning if the chains have not mixed."""
+    parts = [tag("h1", title), _note(f"{type(fit.model).__name__} on {fit.describe()['data']}")]
+    if not has_mixed(fit):
+        text = (
+            f"This fit has not converged: {convergence_line(fit)}. Its intervals may be off; run it longer."
+        )
+        parts.append(tag("p", text, class_="warning"))
+    return tag("header", *parts)
+
+
+def data_summary(ratings: Ratings) -> Markup:
+    """Return the sizes of the training data and the distribution of its ratings."""
+
+    def with_counts(codes: np.ndarray, n_ids: int) -> str:
+        counts = np.bincount(codes, minlength=n_ids)
+        return (
+            f"{n_ids:,}, with {counts.min():,} to {counts.max():,} ratings (median {np.median(counts):,.0f})"
+        )
+
+    lines = {
+        "Ratings": f"{len(ratings):,}, or {100 * len(ratings) / (ratings.n_users * ratings.n_items):.3g}% of pairs",
+        "Users": with_counts(ratings.user_codes, ratings.n_users),
+        "Items": with_counts(ratings.item_codes, ratings.n_items),
+        "Scale": ratings.scale,
+        "Mean rating": f"{ratings.values.mean():.2f} (sd {ratings.values.std():.2f})",
+    }
+    return _section("Data", tag("div", facts(lines), _histogram(ratings), class_="columns"))
+
+
+def held_out(fit: RatingFit, test: Ratings | None, n: int, by: str, interval: Interval) -> Markup:
+    """Return the metrics and the calibration plots."""
+    name = "Accuracy and calibration"
+    if test is None:
+        return _section(name, _note("No test ratings were given, so these are unchecked."))
+    scores = evaluate(fit, test, n, by)
+    columns = ["value", "se", "mean_baseline", "popularity_baseline"]
+    rows = [
+        (tag("span", _METRICS[metric][0], " ", tag("small", _METRICS[metric][1])), *map(_number, values))
+        for metric, *values in scores[columns].itertuples()
+    ]
+    scored, skipped = scores.loc["ndcg", ["users_scored", "users_skipped"]].astype(int)
+    captions = {
+        plots.calibration: "On the diagonal, likes come as often as the fit says.",
+        plots.coverage: "Below the diagonal, intervals are too narrow.",
+        plots.error_against_uncertainty: "A rising line means the fit knows when it is unsure.",
+    }
+    pictures = (
+        picture(plot, fit, test, ci_prob=interval.prob, caption=text) for plot, text in captions.items()
+    )
+    return _section(
+        name,
+        table(("Metric", "This fit", "Standard error", "Mean baseline", "Popularity baseline"), rows),
+        _note(
+            f"On {len(test):,} test ratings. Lists of {n}, ranked by “{by}”, were scored for the {scored:,} users who "
+            f"rated a test item {scores.attrs['like_threshold']:.4g} or more; {skipped:,} others were skipped. "
+            "Standard errors are clustered by user."
+        ),
+        tag("div", *pictures, class_="columns"),
+    )
+
+
+def example_lists(fit: RatingFit, users: Any, n: int, by: str, titles: Any, interval: Interval) -> Markup:
+    """Return a few users' lists, with both kinds of interval."""
+    data = fit.ratings
+    if users is None:
+        by_activity = np.argsort(np.diff(data.by_user.starts), kind="stable")
+        users = data.users.labels[by_activity[(np.array([0.1, 0.5, 0.9]) * data.n_users).astype(int)]]
+    parts = [
+        _note(
+            f"Ranked by “{by}”. Blue is the expected rating, which more data could settle. Orange is the next "
+            f"rating, with the user's own noise. Each is the {interval}. P(top) is the probability that the "
+            "item belongs on a list of this length by expected rating, and Place is the interval of its rank."
+        )
+    ]
+    for code, user in zip(*distinct_ids(data.users, users), strict=True):
+        listed = described_list(fit, user, n, by, titles, interval)
+        parts += [tag("h3", f"User {user}"), _note(_history(data, code, titles)), _list(listed, data.scale)]
+    return _section("Example lists", *parts)
+
+
+def diagnostics(fit: RatingFit) -> Markup:
+    """Return R-hat and ESS for a sampler's fit."""
+    if not has_chains(fit):
+        return _section("Diagnostics", tag("p", f"No chains to diagnose: {fit.describe()['diagnostics']}."))
+    rows = [
+        (name, _number(row.r_hat), _number(row.ess_bulk, 0), "yes" if row.converged else "no")
+        for name, row in fit.diagnose().iterrows()
+    ]
+    numbers = tag(
+        "div",
+        table(("Quantity", "R-hat", "Bulk ESS", "Converged"), rows),
+        _note(f"R-hat is the 95th percentile and should be at most {MAX_R_HAT}."),
+        _note(f"ESS is the median and should be at least {MIN_ESS}."),
+    )
+    plot = picture(plots.convergence, fit, caption="Factors rotate between draws, so predictions are judged.")
+    return _section("Diagnostics", tag("div", numbers, plot, class_="columns"))
+
+
+def model(fit: RatingFit) -> Markup:
+    """Return the priors, and what it takes to reproduce the fit."""
+    versions = ", ".join(f"{name} {version}" for name, version in fit.versions.items())
+    return _section(
+        "Model", facts(fit.describe() | {"data SHA-256": fit.data_checksum(), "software": versions})
+    )
+
+
+def _section(name: str, *parts: Markup) -> Markup:
+    return tag("section", tag("h2", name), *parts)
+
+
+def _note(text: Any) -> Markup:
+    return tag("p", text, class_="note")
+
+
+def _number(value: float, digits: int = 3) -> str:
+    return "–" if np.isnan(value) else f"{value:,.{digits}f}"
+
+
+def _histogram(ratings: Ratings) -> Markup:
+    scale = ratings.scale
+    if scale.levels is not None and len(scale.levels) <= _MAX_BARS:
+        marks, counts = (
+            np.array(scale.levels),
+            np.bincount(scale.codes(ratings.values), None, len(scale.levels)),
+        )
+    else:
+        counts, edges = np.histogram(ratings.values, 10)
+        marks = (edges[:-1] + edges[1:]) / 2
+    bars = (
+        tag(
+            "div",
+            tag("small", f"{count / len(ratings):.0%}"),
+            tag("span", style=f"height:{70 * count / counts.max():.1f}%"),
+            f"{mark:.3g}",
+        )
+        for mark, count in zip(marks, counts, strict=True)
+    )
+    return tag("div", *bars, class_="shares", role="img", aria_label="The share of each rating")
+
+
+def _history(ratings: Ratings, user: int, titles: Any) -> str:
+    rows = np.flatnonzero(ratings.user_codes == np.int64(user))
+    if len(rows) == 0:
+        return "No ratings, so this is the prior's list."
+    best = rows[np.argsort(-ratings.values[rows], kind="stable")[:3]]
+    favourites = titled(ratings.items.labels[ratings.item_codes[best]], titles)
+    return f"Ratings: {len(rows):,}. Rated highest: {'; '.join(favourites)}."
+
+
+def _list(listed: pd.DataFrame, scale: Scale) -> Markup:
+    if listed.empty:
+        return tag("p", "This user has rated every item.")
+    rows = [
+        (
+            row.position,
+            row.title,
+            _track(row, scale),
+            tag("span", f"{row.expected:.2f} ", tag("small", f"{row.lower:.2f} to {row.upper:.2f}")),
+            f"{row.p_top:.0%}",
+            f"{row.position_lower:,} to {row.position_upper:,}",
+        )
+        for row in listed.itertuples()
+    ]
+    return table(
+        ("#", "Item", f"From {scale.low:.3g} to {scale.high:.3g}", "Expected", "P(top)", "Place"),
+        rows,
+        "list",
+    )
+
+
+def _track(row: Any, scale: Scale) -> Markup:
+    """Draw one item's intervals in HTML, beside a title that the reader's own fonts can show."""
+
+    def percent(rating: float) -> float:
+        return 100 * np.clip((rating - scale.low) / (scale.high - scale.low), 0, 1)
+
+    def span(kind: str, lower: float, upper: float) -> Markup:
+        return tag("span", class_=kind, style=f"left:{percent(lower):.1f}%;right:{100 - percent(upper):.1f}%")
+
+    return tag(
+        "div",
+        span("next", row.rating_lower, row.rating_upper),
+        span("expected", row.lower, row.upper),
+        tag("span", class_="dot", style=f"left:{percent(row.expected):.1f}%"),
+        class_="track",
+        title=f"Next rating: {row.rating_lower:.3g} to {row.rating_upper:.3g}",
+    )
