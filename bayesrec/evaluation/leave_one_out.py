@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesrec.errors import InputError
+from bayesrec.evaluation.estimates import clustered_mean
 from bayesrec.evaluation.held_out import has_chains, require_rating_fit
 from bayesrec.naive_bayes.ratings_fit import NaiveBayesFit
 from bayesrec.posterior.export import log_likelihood_draws
@@ -65,14 +66,15 @@ def loo(fit: RatingFit, max_ratings: int | None = None, random_seed: int = 0) ->
         )
     return ELPDDataLOO(
         elpd=float(found["elpd_i"].sum()),
-        se=float(np.sqrt(len(rows) * found["elpd_i"].var())),
-        p=float(found.pop("p").sum()),
+        se=len(rows) * clustered_mean(found["elpd_i"], np.arange(len(rows))).se,
+        p=float(found["p"].sum()),
         n_samples=n_draws,
         n_data_points=len(rows),
         scale="log",
         warning=unreliable > 0,
         good_k=good_k,
-        **{name: xr.DataArray(column, {"pair": rows}, "pair", name) for name, column in found.items()},
+        elpd_i=xr.DataArray(found["elpd_i"], {"pair": rows}, "pair"),
+        pareto_k=xr.DataArray(found["pareto_k"], {"pair": rows}, "pair"),
     )
 
 

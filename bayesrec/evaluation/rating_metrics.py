@@ -12,19 +12,19 @@ from bayesrec.runtime.workers import batches
 _BATCH = 2**15
 
 
-def rating_metrics(outcome: Columns, users: np.ndarray) -> dict[str, Estimate]:
+def rating_metrics(scores: Columns, users: np.ndarray) -> dict[str, Estimate]:
     """Summarise the columns of `judged`, with standard errors clustered by `users`."""
-    distance = np.abs(outcome["error"])
+    distance = np.abs(scores["error"])
     metrics = {
         "rmse": root_mean_square(distance, users),
         "mae": clustered_mean(distance, users),
-        "log_loss": clustered_mean(outcome["log_loss"], users),
-        "crps": clustered_mean(outcome["crps"], users),
-        "coverage_50": clustered_mean(covered(outcome, 0.5), users),
-        "coverage_90": clustered_mean(covered(outcome, 0.9), users),
+        "log_loss": clustered_mean(scores["log_loss"], users),
+        "crps": clustered_mean(scores["crps"], users),
+        "coverage_50": clustered_mean(covered(scores, 0.5), users),
+        "coverage_90": clustered_mean(covered(scores, 0.9), users),
     }
-    if "rating_sd" in outcome:
-        metrics["error_ordering"] = rank_correlation(outcome["rating_sd"], distance, users)
+    if "rating_sd" in scores:
+        metrics["error_ordering"] = rank_correlation(scores["rating_sd"], distance, users)
     return metrics
 
 

@@ -54,8 +54,9 @@ def data_summary(ratings: Ratings) -> Markup:
             f"{n_ids:,}, with {counts.min():,} to {counts.max():,} ratings (median {np.median(counts):,.0f})"
         )
 
+    density = len(ratings) / (ratings.n_users * ratings.n_items)
     lines = {
-        "Ratings": f"{len(ratings):,}, or {100 * len(ratings) / (ratings.n_users * ratings.n_items):.3g}% of pairs",
+        "Ratings": f"{len(ratings):,}, or {100 * density:.3g}% of pairs",
         "Users": with_counts(ratings.user_codes, ratings.n_users),
         "Items": with_counts(ratings.item_codes, ratings.n_items),
         "Scale": ratings.scale,
@@ -88,9 +89,9 @@ def held_out(fit: RatingFit, test: Ratings | None, n: int, by: str, interval: In
         name,
         table(("Metric", "This fit", "Standard error", "Mean baseline", "Popularity baseline"), rows),
         _note(
-            f"On {len(test):,} test ratings. Lists of {n}, ranked by “{by}”, were scored for the {scored:,} users who "
-            f"rated a test item {scores.attrs['like_threshold']:.4g} or more; {skipped:,} others were skipped. "
-            "Standard errors are clustered by user."
+            f"On {len(test):,} test ratings. Lists of {n}, ranked by “{by}”, were scored for the "
+            f"{scored:,} users who rated a test item {scores.attrs['like_threshold']:.4g} or more; "
+            f"{skipped:,} others were skipped. Standard errors are clustered by user."
         ),
         tag("div", *pictures, class_="columns"),
     )
@@ -104,9 +105,9 @@ def example_lists(fit: RatingFit, users: Any, n: int, by: str, titles: Any, inte
         users = data.users.labels[by_activity[(np.array([0.1, 0.5, 0.9]) * data.n_users).astype(int)]]
     parts = [
         _note(
-            f"Ranked by “{by}”. Blue is the expected rating, which more data could settle. Orange is the next "
-            f"rating, with the user's own noise. Each is the {interval}. P(top) is the probability that the "
-            "item belongs on a list of this length by expected rating, and Place is the interval of its rank."
+            f"Ranked by “{by}”. Blue is the expected rating, which more data could settle. Orange is the "
+            f"next rating, with the user's own noise. Each is the {interval}. P(top) is the probability that "
+            "the item belongs on a list of this length by expected rating. Place is its rank's interval."
         )
     ]
     for code, user in zip(*distinct_ids(data.users, users), strict=True):
