@@ -1,0 +1,135 @@
+"""The commands evaluate and report."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import bayesrec
+from bayesrec.cli import inputs, models
+from bayesrec.cli.fitting import Source
+from bayesrec.cli.messages import note
+from bayesrec.cli.options import (
+    Count,
+    Intervals,
+    LikeThreshold,
+    Modelling,
+    Output,
+    Policy,
+    RatingsOrFit,
+    Reading,
+    Running,
+    TestFile,
+    Titles,
+    option,
+)
+from bayesrec.cli.output import show
+from bayesrec.cli.ratings import require_policy
+from bayesrec.errors import InputError
+
+if TYPE_CHECKING:
+    from bayesrec.data.ratings import Ratings
+
+
+@dataclass(frozen=True)
+class HoldingOut:
+    """Which ratings test a fit."""
+
+    test: TestFile = None
+    test_size: Annotated[
+        float | None, option("Without --test, the share of FILE to hold out; 0.2 by default.", "SHARE")
+    ] = None
+    split: Annotated[
+        Literal["rating", "per_user", "time", "user", "item"] | None,
+        option("What to hold out: rating (the default), per_user, time, user or item.", "UNIT"),
+    ] = None
+
+    def apart(self, source: Source, reading: Reading, seed: int | None) -> "tuple[Source, Ratings | None]":
+        """Return what to fit, and the test ratings: none for a saved fit that is given none."""
+        if self.test is None and source.saved is None:
+            share = 0.2 if self.test_size is None else self.test_size
+            train, test = source.ratings.split(share, self.split or "rating", seed or 0)
+            note(f"Holding out {len(test):,} of {len(source.ratings):,} ratings to test on.")
+            return dataclasses.replace(source, ratings=train), test
+        if self.test_size is not None or self.split is not None:
+            raise InputError(
+                "--test-size and --split divide a ratings file, so they can't go with --test or a saved fit."
+            )
+        if self.test is None:
+            return source, None
+        return source, inputs.ratings_in(self.test, reading, source.ratings.scale)
+
+
+def evaluate(
+    file: RatingsOrFit,
+    n: Count = 10,
+    by: Policy = "expected",
+    like_threshold: LikeThreshold = None,
+    ranking: Annotated[bool, option("Score top-N lists too. It is faster without.")] = True,
+    among: Annotated[
+        Literal["catalogue", "test"],
+        option("Rank the whole catalogue, or each user's test items.", "catalogue|test"),
+    ] = "catalogue",
+    folds: Annotated[int | None, option("Cross-validate with this many folds.", "K", min=2)] = None,
+    *,
+    holding_out: HoldingOut,
+    output: Output,
+    modelling: Modelling,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """Score a model on held-out ratings, beside baselines."""
+    require_policy(by)
+    source = Source.opened(file, reading, modelling, running)
+    scoring = {"n": n, "by": by, "ranking": ranking, "like_threshold": like_threshold, "among": among}
+    legend = "se: standard error, clustered by user.\ncoverage_50 and coverage_90 should be near 0.5 and 0.9."
+    if folds is not None:
+        if source.saved is not None or holding_out.test or holding_out.test_size or modelling.checkpoint:
+            raise InputError(
+                "--folds divides a ratings file and fits each part, so it can't go with a saved fit, --test, "
+                "--test-size or --checkpoint."
+            )
+        note(f"Fitting {folds} folds of {len(source.ratings):,} ratings.")
+        with models.connected(running.scheduler) as client:
+            keywords = source.keywords | scoring | {"client": client, "progressbar": client is None}
+            table = bayesrec.cross_validate(
+                source.model, source.ratings, folds, holding_out.split or "rating", **keywords
+            )
+        show(table.reset_index(), output, legend, decimals=4)
+        return
+    source, test = holding_out.apart(source, reading, running.seed)
+    if test is None:
+        raise InputError(f"{file} is a saved fit. Name ratings that it has not seen with --test FILE.")
+    with source.fitted() as (fit, _, _):
+        table = bayesrec.evaluate(fit, test, **scoring, random_seed=running.seed or 0)
+        show(table.reset_index(), output, legend, decimals=4)
+
+
+def report(
+    file: RatingsOrFit,
+    out: Annotated[
+        Path, option("Where to write the page, such as report.html.", "FILE", "--out", "--output", "-o")
+    ],
+    users: Annotated[
+        list[str] | None,
+        option("Whose list to show; repeat for several. By default, three examples.", "ID", "--user", "-u"),
+    ] = None,
+    n: Count = 10,
+    by: Policy = "expected",
+    *,
+    holding_out: HoldingOut,
+    titles: Titles,
+    intervals: Intervals,
+    modelling: Modelling,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """Write one HTML page of diagnostics, calibration and lists."""
+    require_policy(by)
+    source = Source.opened(file, reading, modelling, running)
+    source, test = holding_out.apart(source, reading, running.seed)
+    names = inputs.titles_in(titles, reading.encoding, reading.id_column)
+    with source.fitted() as (fit, _, _):
+        shown = inputs.as_in(fit.ratings.users, users, "user") if users else None
+        bayesrec.write_report(fit, out, test, names, users=shown, n=n, by=by, **dataclasses.asdict(intervals))
+        note(f"Wrote the report to {out}.")

@@ -1,0 +1,155 @@
+"""The library's readers, called as the options say."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bayesrec.cli.messages import note
+from bayesrec.cli.options import Files, Modelling, Offering, Reading, Titles
+from bayesrec.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bayesrec.data.ids import Ids
+    from bayesrec.data.ratings import Ratings
+    from bayesrec.data.scale import Scale
+
+
+def file_keywords(files: Files) -> dict[str, Any]:
+    """Return the keywords that every reader takes."""
+    return {"encoding": files.encoding, "header": files.header}
+
+
+def column(given: str | None) -> Any:
+    """Return a column option as the readers take it: "false" says that there is no such column."""
+    return False if given in ("false", "False") else given
+
+
+def pair_columns(reading: Reading) -> dict[str, Any]:
+    """Return the columns of user, item and time."""
+    time = False if reading.no_times else reading.time_column
+    return {"user": column(reading.user_column), "item": column(reading.item_column), "time": time}
+
+
+def ratings_in(path: Path, reading: Reading, scale: "Scale | None" = None) -> "Ratings":
+    """Read ratings, on a fit's `scale` if they are to test or update it."""
+    from bayesrec.data.readers import read_ratings
+
+    return read_ratings(
+        path,
+        **pair_columns(reading),
+        **_rating_keywords(reading, scale),
+        **file_keywords(reading),
+        rating=reading.rating_column,
+        layout=reading.layout,
+    )
+
+
+def new_ratings_in(path: Path, reading: Reading, scale: "Scale", users: list[str] | None) -> "Ratings":
+    """Read ratings to add to a fit. A table of only items and ratings is one user's."""
+    from bayesrec.data.building import ratings_from_table
+    from bayesrec.data.tables import read_table
+
+    if reading.layout != "long":
+        return ratings_in(path, reading, scale)
+    table = read_table(path, **file_keywords(reading))
+    columns = pair_columns(reading) | {"rating": reading.rating_column}
+    if len(table.names) == 2:
+        if users and len(users) > 1:
+            raise table.error("it has no column of users, so it holds one user's ratings. Give one --user.")
+        table = dataclasses.replace(table, frame=table.frame.assign(user=users[0] if users else "newcomer"))
+        columns = {"user": 2, "time": False}
+    return ratings_from_table(table, columns, **_rating_keywords(reading, scale))
+
+
+def features_in(modelling: Modelling, reading: Reading) -> dict[str, Any]:
+    """Read the tables of features, as keywords of ``fit``."""
+    from bayesrec.data.readers import read_features
+
+    paths = {"user_features": modelling.user_features, "item_features": modelling.item_features}
+    return {
+        name: read_features(path, id=column(reading.id_column), encoding=reading.encoding)
+        for name, path in paths.items()
+        if path is not None
+    }
+
+
+def titles_in(titles: Titles, encoding: str, id_column: str | None = None) -> "pd.Series | None":
+    """Read the titles, if there are any."""
+    if titles.items is None:
+        return None
+    from bayesrec.data.readers import read_titles
+
+    return read_titles(
+        titles.items, id=id_column, title=titles.title_column, encoding=titles.items_encoding or encoding
+    )
+
+
+def with_titles(table: "pd.DataFrame", titles: "pd.Series | None") -> "pd.DataFrame":
+    """Return `table` with a title beside each item that has one."""
+    if titles is None:
+        return table
+    from bayesrec.data.ids import Ids, quote_some
+
+    codes = Ids.from_labels(titles.index).codes(table["item"])
+    if len(codes) and codes.max() < 0:
+        note(
+            f"Warning: none of these items has a title in --items, whose ids are {quote_some(titles.index)}. "
+            "If that is the wrong column, name the right one with --id-column."
+        )
+    table = table.copy()
+    found = titles.reset_index(drop=True).reindex(codes)
+    table.insert(table.columns.tolist().index("item") + 1, "title", found.to_numpy())
+    return table
+
+
+def offered_in(offering: Offering, encoding: str) -> dict[str, Any]:
+    """Read the candidates and exclusions, as keywords of ``recommend``."""
+    paths = dataclasses.asdict(offering)
+    return {name: _items_or_pairs(path, encoding) for name, path in paths.items() if path is not None}
+
+
+def as_in(ids: "Ids", typed: list[str], role: str) -> list[Any]:
+    """Return ids from the command line in the types that the fit has them in."""
+    warn_of_unknown(ids, typed, role, f"--{role}")
+    codes = ids.codes(typed)
+    return [text if code < 0 else ids.labels[[code]].item() for text, code in zip(typed, codes, strict=True)]
+
+
+def warn_of_unknown(ids: "Ids", given: Iterable[Any], role: str, flag: str) -> None:
+    """Name the ids that the fit lacks, since a mistyped one would otherwise pass for a new one."""
+    from bayesrec.data.ids import quote_some
+
+    distinct = list(dict.fromkeys(given))
+    if unknown := [label for label, code in zip(distinct, ids.codes(distinct), strict=True) if code < 0]:
+        note(
+            f"Warning: {flag}: the fit has no {role} {quote_some(unknown)}, and takes "
+            f"{'it' if len(unknown) == 1 else f'these {len(unknown):,}'} as new. "
+            f"Its {role}s are spelt like {quote_some(ids.labels[:3])}."
+        )
+
+
+def _rating_keywords(reading: Reading, scale: "Scale | None") -> dict[str, Any]:
+    levels: Any = scale
+    if scale is None and reading.levels is not None:
+        try:
+            levels = [float(level) for level in reading.levels.split(",")]
+        except ValueError:
+            raise InputError(f"--levels takes numbers such as 1,2,3,4,5, not {reading.levels!r}.") from None
+    return {"levels": levels, "missing": reading.missing or None, "duplicates": reading.duplicates}
+
+
+def _items_or_pairs(path: Path, encoding: str) -> Any:
+    import pandas as pd
+
+    from bayesrec.data.cells import id_column
+    from bayesrec.data.tables import read_table
+
+    table = read_table(path, encoding=encoding, content="prose")  # an id may hold spaces
+    if len(table.names) == 1:
+        return id_column(table, 0, "item")
+    where = table.locate(["item"], ["user"], {}) if table.has_header else {"user": 0, "item": 1}
+    columns = {role: id_column(table, position, role) for role, position in where.items()}
+    return pd.DataFrame(columns) if "user" in columns else columns["item"]

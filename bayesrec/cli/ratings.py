@@ -1,0 +1,203 @@
+"""The commands fit, predict, recommend and similar."""
+
+import dataclasses
+import os
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from bayesrec.cli import inputs
+from bayesrec.cli.fitting import Source
+from bayesrec.cli.messages import note
+from bayesrec.cli.options import (
+    Count,
+    Intervals,
+    LikeThreshold,
+    Modelling,
+    Offering,
+    Output,
+    Policy,
+    RatingsOrFit,
+    Reading,
+    Running,
+    Titles,
+    Users,
+    argument,
+    option,
+)
+from bayesrec.cli.output import interval_name, say, show
+from bayesrec.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def fit(
+    file: Annotated[Path, argument("A table of users, items and ratings.", "RATINGS")],
+    out: Annotated[
+        Path, option("Where to save the fit, such as movies.nc.", "FILE", "--out", "--output", "-o")
+    ],
+    modelling: Modelling,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """Fit a model to ratings and save it.
+
+    The saved fit holds who rated what: share it as you would share the ratings.
+    """
+    source = Source.opened(file, reading, modelling, running)
+    if source.saved is not None:
+        raise InputError(f"{file} is a fit already. Name a ratings file, or pass it to `bayesrec recommend`.")
+    with source.fitted() as (result, _, interrupted):
+        if interrupted and out.exists():  # part of a run must not replace a whole one
+            names = (out.with_stem(f"{out.stem}-interrupted-{number}") for number in count(1))
+            out = next(name for name in names if not os.path.lexists(name))
+        result.save(out)
+        note(f"Saved the fit to {out}.")
+        say([repr(result)])
+
+
+def predict(
+    file: RatingsOrFit,
+    pairs: Annotated[Path | None, argument("A table of users and items, and perhaps times.", "PAIRS")] = None,
+    users: Annotated[
+        list[str] | None, option("Instead of PAIRS, a user; repeat for several.", "ID", "--user", "-u")
+    ] = None,
+    item_ids: Annotated[
+        list[str] | None,
+        option("An item to predict for each --user; repeat for several.", "ID", "--item", "-i"),
+    ] = None,
+    proba: Annotated[bool, option("Give the probability of each rating level.", None, "--proba")] = False,
+    *,
+    titles: Titles,
+    output: Output,
+    intervals: Intervals,
+    modelling: Modelling,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """Predict ratings, with intervals."""
+    from bayesrec.data.pairs import read_pairs
+
+    if not (bool(users) == bool(item_ids) == (pairs is None)):
+        raise InputError("Say what to predict: either a file of pairs, or both --user and --item.")
+    source = Source.opened(file, reading, modelling, running)
+    names = inputs.titles_in(titles, reading.encoding, reading.id_column)
+    if pairs is not None:
+        asked = read_pairs(pairs, **inputs.pair_columns(reading), **inputs.file_keywords(reading))
+    with source.fitted() as (result, _, _):
+        if users and item_ids:
+            known = result.ratings
+            items = inputs.as_in(known.items, item_ids, "item")
+            asked = read_pairs(
+                [(user, item) for user in inputs.as_in(known.users, users, "user") for item in items]
+            )
+        if proba:
+            table = asked[["user", "item"]].join(result.predict_proba(asked).add_prefix("p_"))
+            legend = "p_LEVEL: the probability that the next rating is LEVEL."
+        else:
+            table = result.predict(asked, **dataclasses.asdict(intervals))
+            legend = (
+                f"lower, upper: {interval_name(table)} of the expected rating.\n"
+                "rating_lower, rating_upper: that of the next rating, with the user's own noise."
+            )
+        show(inputs.with_titles(table, names), output, legend)
+
+
+def recommend(
+    file: RatingsOrFit,
+    users: Users = None,
+    n: Count = 10,
+    by: Policy = "expected",
+    like_threshold: LikeThreshold = None,
+    rated: Annotated[
+        Path | None,
+        option("Ratings to take in first, such as a newcomer's. Lists are then for their users.", "FILE"),
+    ] = None,
+    include_rated: Annotated[bool, option("Let rated items be listed.", None, "--include-rated")] = False,
+    uncertainty: Annotated[bool, option("Give intervals and p_top. It is faster without.")] = True,
+    *,
+    offering: Offering,
+    titles: Titles,
+    output: Output,
+    intervals: Intervals,
+    modelling: Modelling,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """List each user's best items, and how sure that is."""
+    require_policy(by)
+    source = Source.opened(file, reading, modelling, running)
+    names = inputs.titles_in(titles, reading.encoding, reading.id_column)
+    offered = inputs.offered_in(offering, reading.encoding)
+    new = None if rated is None else inputs.new_ratings_in(rated, reading, source.ratings.scale, users)
+    with source.fitted() as (result, client, _):
+        chosen = None
+        if new is not None:
+            inputs.warn_of_unknown(result.ratings.items, new.items.labels, "item", "--rated")
+            result, chosen = result.update(new), new.users.labels
+        for name, given in offered.items():
+            inputs.warn_of_unknown(
+                result.ratings.items, given["item"] if given.ndim == 2 else given, "item", f"--{name}"
+            )
+        table = result.recommend(
+            inputs.as_in(result.ratings.users, users, "user") if users else chosen,
+            n,
+            by,
+            **offered,
+            **dataclasses.asdict(intervals),
+            include_rated=include_rated,
+            like_threshold=like_threshold,
+            uncertainty=uncertainty,
+            random_seed=running.seed,
+            client=client,
+        )
+        show(inputs.with_titles(table, names), output, list_legend(table, "the expected rating"))
+
+
+def similar(
+    file: RatingsOrFit,
+    item: Annotated[str, option("The item to find others like.", "ID", "--item", "-i")],
+    n: Count = 5,
+    *,
+    titles: Titles,
+    output: Output,
+    intervals: Intervals,
+    modelling: Modelling,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """List the items most like one item."""
+    from bayesrec.factor.model import FactorModel
+
+    source = Source.opened(file, reading, modelling, running)
+    if not isinstance(source.model, FactorModel):
+        raise InputError(
+            f"Similar items need factors, and {type(source.model).__name__} has none. Use --model factor."
+        )
+    names = inputs.titles_in(titles, reading.encoding, reading.id_column)
+    with source.fitted() as (result, _, _):
+        table = result.similar_items(item, n, **dataclasses.asdict(intervals))
+        legend = (
+            f"lower, upper: {interval_name(table)} of the distance between factors.\n"
+            f"p_top: the probability of being among the nearest {table.attrs['n']}."
+        )
+        show(inputs.with_titles(table, names), output, legend)
+
+
+def require_policy(by: str) -> None:
+    """Refuse an unknown policy before the fit."""
+    from bayesrec.posterior.policies import POLICIES
+    from bayesrec.runtime.limits import require_choice
+
+    require_choice("--by", by, POLICIES)
+
+
+def list_legend(table: "pd.DataFrame", quantity: str) -> str:
+    """Explain the uncertainty in top-N lists of `quantity`."""
+    if "p_top" not in table:
+        return ""
+    return (
+        f"lower, upper: {interval_name(table)} of {quantity}, or position.\n"
+        f"p_top: the probability that the item is truly among the user's best {table.attrs['n']}."
+    )
