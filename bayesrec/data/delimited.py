@@ -84,8 +84,8 @@ def _rows(
         lines, delimiter = (line.replace("::", _NO_DELIMITER) for line in lines), _NO_DELIMITER
     elif delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict, quoting=quoting)
+    quote = '"' if quoted else None
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict, quotechar=quote)
 
 
 def _sample(lines: list[str], delimiter: str) -> list[list[str]]:

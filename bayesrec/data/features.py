@@ -106,7 +106,8 @@ def _split_off_ids(table: Any, ids: Ids) -> tuple[pd.DataFrame, Any]:
         table = table.to_frame()
     if not is_frame(table):
         raise InputError(
-            f"Features must be a DataFrame indexed by id, not {type(table).__name__}. Use read_features for a file."
+            f"Features must be a DataFrame indexed by id, not {type(table).__name__}. "
+            "Use read_features for a file."
         )
     whole = Table.from_frame(table)
     index, names = whole.frame.index, dict(enumerate(whole.names))

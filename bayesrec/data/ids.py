@@ -180,7 +180,7 @@ def _text(label: Any) -> str:
     _kind(label)
     if not isinstance(label, float | np.floating):
         return str(label)
-    if abs(label) >= 2**53:
+    if abs(float(label)) >= 2**53:
         raise InputError(
             f"The id {float(label)!r} is a floating-point number too large to keep all its digits. "
             "Read the ids as integers or as text."
@@ -200,7 +200,7 @@ def _canonical_order(labels: pd.Index, texts: pd.Index) -> np.ndarray:
     is_number = np.asarray(texts.str.fullmatch(_NUMBER), bool)
     value = np.full(len(texts), np.inf)
     value[is_number] = texts[is_number].to_numpy().astype(float)
-    is_text = [isinstance(label, str) for label in labels.tolist()]
+    is_text = np.array([isinstance(label, str) for label in labels.tolist()], bool)
     return np.lexsort((is_text, pd.factorize(texts, sort=True)[0], value))
 
 

@@ -52,7 +52,7 @@ def ratings_from_wide_table(table: Table, role: str, chosen: Any, levels: Any, m
         table = table.without(position)
     names = table.names
     if not table.has_header:
-        names = range(len(names))
+        names = list(range(len(names)))
     elif table.is_text:
         if "" in names:
             raise table.error("a column of ratings has no name. Name it or remove it.")

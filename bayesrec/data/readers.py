@@ -224,8 +224,9 @@ def _split_off_ids(table: Table, chosen: Column, role: str) -> tuple[Table, pd.I
         table, codes = table.rows(fresh), codes[fresh]
     if len(ids) < len(table):
         row = int(pd.Series(codes).duplicated().argmax())
+        earlier = table.row_name(int(np.argmax(codes == codes[row])))
         raise table.error(
-            f"the id {ids.texts[codes[row]]!r} is also in row {table.row_name(int(np.argmax(codes == codes[row])))}. "
+            f"the id {ids.texts[codes[row]]!r} is also in row {earlier}. "
             f"Keep one row for each id, or name the column of ids with {role}=.",
             row,
         )

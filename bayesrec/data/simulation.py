@@ -48,7 +48,8 @@ class Truth:
         if self.levels is None:
             return 3.0 + scores
         steps = zip(np.diff(self.levels), self.cutpoints, strict=True)
-        return self.levels[0] + sum(step * ndtr((scores - cut) / self.noise) for step, cut in steps)
+        climbs = (step * ndtr((scores - cut) / self.noise) for step, cut in steps)
+        return sum(climbs, np.full(np.shape(scores), self.levels[0]))
 
     def matrix(self) -> np.ndarray:
         """Return every true expected rating, shape (n_users, n_items)."""

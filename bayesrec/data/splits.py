@@ -119,7 +119,7 @@ def _shuffled_by_user(ratings: Ratings, rng: np.random.Generator) -> np.ndarray:
 
 
 def _shuffled_ids(ratings: Ratings, side: str, rng: np.random.Generator) -> tuple[np.ndarray, int]:
-    """Return the place of each row's user or item in a random order of those with ratings, and their count."""
+    """Return each row's user's or item's place in a random order of those with ratings, and their count."""
     codes = ratings.user_codes if side == "user" else ratings.item_codes
     has_ratings = np.bincount(codes) > 0
     n_ids = int(has_ratings.sum())

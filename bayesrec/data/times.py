@@ -46,7 +46,7 @@ def parse_dates(texts: pd.Series) -> np.ndarray:
     others = texts[np.isnan(result)].astype(object)
     others = _year_first(others.str.replace(r"^(\d{4})年(\d+)月(\d+)日", r"\1-\2-\3 ", regex=True))
     # The general parser would complete "May" or "18:30" from today's date, so it only sees whole dates.
-    whole = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]|[0-9][ .-]*[^\W\d]{3,}[ .,-]+[0-9]{2}|[^\W\d]{3}\.? [0-9].*[0-9]{4}"
+    whole = r"\d{4}[-/.]\d{1,2}[-/.]\d|\d[ .-]*[A-Za-z]{3,}[ .,-]+\d{2}|[A-Za-z]{3}\.? \d.*\d{4}"
     others = others[others.str.contains(whole).to_numpy(bool)]
     with warnings.catch_warnings(action="ignore"):
         result[others.index] = seconds(pd.to_datetime(others, format="mixed", utc=True, errors="coerce"))
