@@ -9,6 +9,9 @@ from bayesrec.posterior.storage import FilePath, read_snapshot
 # A file names its class, and only these are ever imported for it.
 _FIT_MODULES = {
     "FactorFit": "bayesrec.factor.fit",
+    "TextFit": "bayesrec.naive_bayes.text",
+    "CategoricalFit": "bayesrec.naive_bayes.categorical",
+    "ProfileFit": "bayesrec.naive_bayes.profiles",
     "ContentFit": "bayesrec.content.fit",
     "NaiveBayesFit": "bayesrec.naive_bayes.ratings_fit",
 }

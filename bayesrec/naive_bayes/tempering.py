@@ -16,7 +16,8 @@ import numpy as np
 from bayesrec.runtime.workers import single_threaded_blas
 
 _MAX_ROWS, _MAX_CELLS = 30_000, 1_000_000
-_MAX_STEPS = 60
+_MAX_STEPS, _MAX_ROUNDS = 60, 12
+_MAX_DOUBT = 0.1
 # Normal priors on a source's log prior_weight, log scale and power, and on an offset.
 _SOURCE_MEANS, _SOURCE_SDS, _OFFSET_SD = (0.0, 0.0, -0.5), (1.0, 1.0, 0.3), 0.3
 
@@ -47,8 +48,8 @@ class Tempering:
     prior_weight, scale, power : tuple of float, one per source
     offset : tuple of float, one per class
     doubt : float
-        The probability spread evenly over the classes: 2 / (n + 2) after n checked cases, since n
-        successes can't vouch for a smaller error rate than the rule of succession does.
+        The probability spread evenly over the classes: at least 2 / (n + 2) after n checked cases,
+        since n successes can't vouch for a smaller error rate than the rule of succession does.
     loss : float
         The mean log loss on the leave-one-out scores, for choosing between models; 0 if there were none.
     """
@@ -105,7 +106,9 @@ def fit_tempering(
     sources: Sequence[Evidence],
     outcomes: np.ndarray,
     *,
+    repeats: np.ndarray | None = None,
     offsets: bool = True,
+    outliers: bool = False,
     max_rows: int = _MAX_ROWS,
     start: Tempering | None = None,
 ) -> Tempering:
@@ -120,8 +123,13 @@ def fit_tempering(
         Each row scored without its own observation in the counts. All values are finite.
     outcomes : ndarray (rows,)
         The observed class codes.
+    repeats : ndarray (rows,), optional
+        How many identical observations each row stands for.
     offsets : bool
         Whether to learn an offset per class.
+    outliers : bool
+        Whether to learn `doubt` too, as the share of rows whose class has nothing to do with their scores.
+        Otherwise a few mislabelled rows make every probability timid.
     max_rows : int
         Beyond this, an evenly spread sample of the rows is used.
     start : Tempering, optional
@@ -129,19 +137,29 @@ def fit_tempering(
     """
     n_classes = sources[0].log_likelihood.shape[1]
     limit = min(max_rows, max(2000, _MAX_CELLS // n_classes))
-    problem = _Problem(sources, outcomes, _sample_rows(sources, outcomes, limit), offsets)
+    repeats = np.ones(len(outcomes)) if repeats is None else repeats
+    problem = _Problem(sources, outcomes, repeats, _sample_rows(sources, outcomes, limit), offsets)
+    doubt = least_doubt = 2.0 / (float(repeats.sum()) + 2.0)
+    point = problem.prior_mean if start is None else problem.point_of(start)
     with single_threaded_blas():
-        point = problem.minimise(problem.prior_mean if start is None else problem.point_of(start))
+        if start is None or not outliers:
+            point = problem.minimise(point)
+        chosen, loss = problem.chosen(point), np.inf
+        for _ in range(_MAX_ROUNDS if outliers else 0):  # expectation-maximisation
+            doubt = problem.best_doubt(chosen, least_doubt)
+            problem.trust(1.0 - problem.outlier_probability(chosen, doubt))
+            point = problem.minimise(point, max_steps=2)
+            chosen, previous = problem.chosen(point), loss
+            if previous - (loss := problem.total_loss(chosen, doubt)) < 0.1:
+                break
     weights = point[:-n_classes].reshape(-1, 3)
-    chosen = problem.evaluate(point)[1][problem.outcomes, np.arange(len(problem.outcomes))]
-    doubt = 2.0 / (len(outcomes) + 2.0)
     return Tempering(
         prior_weight=tuple(np.exp(weights[:, 0]).tolist()),
         scale=tuple(np.exp(weights[:, 1]).tolist()),
         power=tuple(weights[:, 2].tolist()),
         offset=tuple(point[-n_classes:].tolist()),
         doubt=doubt,
-        loss=float(-np.log((1.0 - doubt) * chosen + doubt / n_classes).sum() / max(len(chosen), 1)),
+        loss=problem.total_loss(chosen, doubt) / max(float(problem.repeats.sum()), 1.0),
     )
 
 
@@ -162,7 +180,12 @@ class _Problem:
     """The penalised log loss. Arrays are (classes, rows), which makes sums over few classes quick."""
 
     def __init__(
-        self, sources: Sequence[Evidence], outcomes: np.ndarray, rows: np.ndarray, offsets: bool
+        self,
+        sources: Sequence[Evidence],
+        outcomes: np.ndarray,
+        repeats: np.ndarray,
+        rows: np.ndarray,
+        offsets: bool,
     ) -> None:
         shape = sources[0].log_likelihood.shape
         self.n_classes = shape[1]
@@ -174,13 +197,37 @@ class _Problem:
         self.log_priors = [centered(source.log_prior) for source in sources]
         self.log_likelihoods = [centered(source.log_likelihood) for source in sources]
         self.log_counts = [np.log(np.maximum(source.count[rows], 1.0)) for source in sources]
-        self.outcomes = outcomes[rows]
-        smoothing = 1.0 / (len(outcomes) + 1.0)
-        self.targets = np.full((self.n_classes, len(rows)), smoothing / self.n_classes)
-        self.targets[self.outcomes, np.arange(len(rows))] += 1.0 - smoothing
+        self.outcomes, self.repeats = outcomes[rows], repeats[rows]
+        self.smoothing = 1.0 / (repeats.sum() + 1.0)
+        self.trust(np.ones(len(rows)))
         self.prior_mean = np.r_[np.tile(_SOURCE_MEANS, len(sources)), np.zeros(self.n_classes)]
         self.precision = np.r_[np.tile(_SOURCE_SDS, len(sources)), np.full(self.n_classes, _OFFSET_SD)] ** -2
         self.free = slice(None if offsets else -self.n_classes)
+
+    def trust(self, shares: np.ndarray) -> None:
+        """Let only these `shares` (rows,) of the rows count."""
+        self.weights = shares * self.repeats
+        is_outcome = np.arange(self.n_classes)[:, None] == self.outcomes
+        self.targets = self.weights * ((1.0 - self.smoothing) * is_outcome + self.smoothing / self.n_classes)
+
+    def chosen(self, point: np.ndarray) -> np.ndarray:
+        """Return the probability of each row's outcome, before doubt."""
+        return self.evaluate(point)[1][self.outcomes, np.arange(len(self.outcomes))]
+
+    def outlier_probability(self, chosen: np.ndarray, doubt: float) -> np.ndarray:
+        return doubt / (doubt + (1.0 - doubt) * self.n_classes * chosen)
+
+    def total_loss(self, chosen: np.ndarray, doubt: float) -> float:
+        return float(-np.log((1.0 - doubt) * chosen + doubt / self.n_classes) @ self.repeats)
+
+    def best_doubt(self, chosen: np.ndarray, least: float) -> float:
+        """Bisect for the doubt with the least loss. The cap keeps it from standing in for weak evidence."""
+        low, high = least, max(least, _MAX_DOUBT)
+        for _ in range(20):
+            middle = float(np.sqrt(low * high))
+            rising = (self.outlier_probability(chosen, middle) - middle) @ self.repeats > 0
+            low, high = (middle, high) if rising else (low, middle)
+        return low
 
     def point_of(self, tempering: Tempering) -> np.ndarray:
         weights = np.column_stack([np.log(tempering.prior_weight), np.log(tempering.scale), tempering.power])
@@ -197,7 +244,7 @@ class _Problem:
         shares = np.exp(scores)
         totals = shares.sum(axis=0)
         penalty = 0.5 * self.precision @ (point - self.prior_mean) ** 2
-        return np.log(totals).sum() - np.vdot(self.targets, scores) + penalty, shares / totals, terms
+        return np.log(totals) @ self.weights - np.vdot(self.targets, scores) + penalty, shares / totals, terms
 
     def newton_step(
         self, point: np.ndarray, shares: np.ndarray, terms: list[np.ndarray]
@@ -208,23 +255,24 @@ class _Problem:
             np.subtract(term, np.einsum("cr,cr->r", term, shares), out=slopes[number + number // 2])
         for number, log_count in enumerate(self.log_counts):
             np.multiply(slopes[3 * number + 1], log_count, out=slopes[3 * number + 2])
-        residuals, weighted = shares - self.targets, slopes * shares
+        expected = shares * self.weights
+        residuals, weighted = expected - self.targets, slopes * expected
         flat, mixed = slopes.reshape(len(slopes), -1), weighted.sum(axis=2)
         gradient = np.r_[flat @ residuals.ravel(), residuals.sum(axis=1)]
         gradient += self.precision * (point - self.prior_mean)
         curvature = np.diag(self.precision) + np.block(
             [
                 [weighted.reshape(flat.shape) @ flat.T, mixed],
-                [mixed.T, np.diag(shares.sum(axis=1)) - shares @ shares.T],
+                [mixed.T, np.diag(expected.sum(axis=1)) - expected @ shares.T],
             ]
         )
         step = np.zeros_like(point)
         step[self.free] = -np.linalg.solve(curvature[self.free, self.free], gradient[self.free])
         return step, -0.5 * gradient @ step
 
-    def minimise(self, point: np.ndarray) -> np.ndarray:
+    def minimise(self, point: np.ndarray, max_steps: int = _MAX_STEPS) -> np.ndarray:
         value, shares, terms = self.evaluate(point)
-        for _ in range(_MAX_STEPS):
+        for _ in range(max_steps):
             step, promised = self.newton_step(point, shares, terms)
             if promised < 1e-4:
                 break

@@ -1,0 +1,287 @@
+"""What the text and attribute classifiers share: fitting, prediction tables and saving."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesrec.data.ids import quote_some
+from bayesrec.errors import InputError
+from bayesrec.naive_bayes import classifier_export, telling
+from bayesrec.naive_bayes.bags import Encoder, Entries, as_frame
+from bayesrec.naive_bayes.moments import probability_interval, stratified_normals
+from bayesrec.naive_bayes.scoring import Scorer, known_rows
+from bayesrec.naive_bayes.tally import Counter, Tally, added
+from bayesrec.naive_bayes.tempering import Tempering, softmax
+from bayesrec.posterior.fit import Fit
+from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
+from bayesrec.posterior.model import Model, Run, Seed
+from bayesrec.posterior.prediction import Columns, joined
+from bayesrec.posterior.storage import Snapshot
+from bayesrec.runtime.limits import require_choice, require_count, require_memory, require_positive
+from bayesrec.runtime.workers import batches, resolve_cores, spread
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+_BATCH_CELLS = 2**21  # rows x classes scored at a time
+
+
+class Classifier(Model):
+    """A naive Bayes classifier. Subclasses have the fields `alpha` and `calibrate`."""
+
+    is_text: ClassVar[bool]
+    alpha: float | None
+    calibrate: bool
+
+    def __post_init__(self) -> None:
+        if self.alpha is not None:
+            require_positive("alpha", self.alpha)
+        require_choice("calibrate", self.calibrate, (True, False))
+
+    def encoder_for(self, data: Any) -> Encoder:
+        """Hook: return what turns `data` into bags of features."""
+        raise NotImplementedError
+
+    def fit_class(self) -> type["ClassifierFit"]:
+        """Hook: return the class of this model's fits."""
+        raise NotImplementedError
+
+    def fit(
+        self,
+        data: Any,
+        labels: Any,
+        *,
+        draws: int = 250,
+        chains: int = 2,
+        cores: int | None = None,
+        random_seed: Seed = None,
+        progressbar: bool = False,
+        client: Any = None,
+    ) -> Any:
+        """Count labelled texts or rows, and return the posterior.
+
+        Parameters
+        ----------
+        data : texts or table
+            A list or column of strings, or a table with a column per attribute. It may be a Dask Series or
+            DataFrame, whose partitions are then counted where they lie.
+        labels : list, column, or the name of a column of `data`
+            One per row, matched by position.
+        draws, chains, random_seed
+            The independent draws behind the intervals. They change no probability.
+        cores : int, optional
+            Threads; all by default.
+        progressbar : bool
+            Accepted as for every model; counting shows none.
+        client : dask.distributed.Client, optional
+            Counts on its workers.
+        """
+        run = Run.checked(draws, chains, random_seed)
+        resolve_cores(cores)
+        data, labels = _apart(data, labels)
+        encoder = self.encoder_for(data)
+        tally = self.counter(encoder).tally(data, labels, cores, client)
+        return self.fit_class()(model=self, run=run, cores=cores, encoder=encoder, scorer=self.scorer(tally))
+
+    def to_pymc(self, data: Any, labels: Any) -> "pm.Model":
+        """Return the same model in PyMC, with `alpha` as the fit chooses it.
+
+        It has ``class_share`` (label) and ``word_share`` (label, word). Tempering acts on predictions and is
+        no part of it.
+        """
+        return self.fit(data, labels).to_pymc()
+
+    def counter(self, encoder: Encoder) -> Counter:
+        """Return what counts this model's training data."""
+        return Counter(encoder, damped=self.is_text and self.calibrate)
+
+    def scorer(self, tally: Tally) -> Scorer:
+        """Learn what the counts leave open."""
+        if len(tally.labels) < 2:
+            raise InputError(
+                f"A classifier needs rows of at least two labels, and these have "
+                f"{quote_some(tally.labels.labels) or 'none'}. Add examples of another class."
+            )
+        return Scorer.learnt(tally, self.is_text, self.calibrate, self.alpha)
+
+    def describe(self) -> dict[str, str]:
+        """Return the lines that printing shows."""
+        return {
+            "alpha": "chosen by leave-one-out" if self.alpha is None else f"{self.alpha:g}",
+            "class shares": "Dirichlet(rows of each class)",
+            "calibration": "tempered by leave-one-out" if self.calibrate else "none: the textbook formula",
+        }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ClassifierFit(Fit):
+    """The posterior of a classifier. Its `data` is texts or a table, as in the model's ``fit``."""
+
+    encoder: Encoder
+    scorer: Scorer
+
+    @property
+    def labels(self) -> pd.Index:
+        """The classes, in the order of the columns of `predict_proba`."""
+        return self.scorer.tally.labels.labels
+
+    @property
+    def alpha(self) -> float:
+        """The prior's strength, as given or as chosen."""
+        return self.scorer.alpha
+
+    def predict(self, data: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
+        """Return each row's most probable ``label``, its ``probability``, ``lower``, ``upper`` and ``known``.
+
+        The interval shows how far other training data could move the probability. A row in which nothing
+        was seen in training is not ``known``, and gets the class prior.
+        """
+        scorer, interval = self.scorer, Interval(ci_prob, ci_kind)
+        normals = stratified_normals(self.run.seed, len(self.labels), self.run.total)
+
+        def summarize(entries: Entries) -> Columns:
+            probabilities, known = softmax(scorer.scores(entries)), known_rows(entries)
+            best = probabilities.argmax(axis=1)
+            ends = probability_interval(scorer.score_cumulants(entries), best, normals, interval)
+            probability, lower, upper = scorer.hedged(np.vstack([probabilities.max(axis=1), ends]), known)
+            return {"label": best, "probability": probability, "lower": lower, "upper": upper, "known": known}
+
+        columns = joined(self.in_batches(summarize, data))
+        table = pd.DataFrame(columns | {"label": self.labels[columns["label"]]}, index=_index_of(data))
+        table.attrs = interval.attrs
+        return table
+
+    def predict_proba(self, data: Any) -> pd.DataFrame:
+        """Return class probabilities: a row per row of `data`, a column per label."""
+
+        def probabilities(entries: Entries) -> np.ndarray:
+            return self.scorer.hedged(softmax(self.scorer.scores(entries)), known_rows(entries)[:, None])
+
+        values = np.concatenate(self.in_batches(probabilities, data, 16 * len(self.labels)))
+        return pd.DataFrame(values, index=_index_of(data), columns=self.labels.rename("label"))
+
+    def top_words(
+        self, label: Any = None, n: int = 10, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
+    ) -> pd.DataFrame:
+        """Return the `n` words or values that speak most for `label`, or for each label.
+
+        Returns
+        -------
+        DataFrame
+            ``label, word, weight, lower, upper``. The weight is the log of the word's share in this class,
+            less the average of that in the others.
+        """
+        codes = range(len(self.labels)) if label is None else [self._code_of(label)]
+        return telling.of_classes(self, codes, require_count("n", n), Interval(ci_prob, ci_kind))
+
+    def explain(
+        self, row: Any, label: Any = None, n: int = 10, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
+    ) -> pd.DataFrame:
+        """Return the `n` words or values of one text or row that weigh most, for or against `label`.
+
+        Returns
+        -------
+        DataFrame
+            ``label, word, weight, lower, upper``. The weight is what the word adds to the log odds of
+            `label`, by default the predicted one, against the average other class.
+        """
+        found = self.in_batches(lambda entries: entries, row.to_frame().T if self._is_table_row(row) else row)
+        if (count := sum(entries.matrix.shape[0] for entries in found)) != 1:
+            raise InputError(f"explain takes one text or row, not {count:,}.")
+        code = int(self.scorer.scores(found[0]).argmax()) if label is None else self._code_of(label)
+        return telling.of_row(self, found[0], code, require_count("n", n), Interval(ci_prob, ci_kind))
+
+    def update(self, data: Any, labels: Any, *, client: Any = None) -> Self:
+        """Return a new fit that also knows these rows. It equals a fit to all rows at once."""
+        new = self.model.counter(self.encoder).tally(*_apart(data, labels), self.cores, client)
+        return replace(self, scorer=self.model.scorer(added(self.scorer.tally, new)))
+
+    def log_marginal_likelihood(self) -> float:
+        """Return the log probability of the counted words or values given their labels."""
+        return self.scorer.shares.log_marginal_likelihood()
+
+    def to_arviz(self, data: Any = None, *, n_words: int = 10) -> "xr.DataTree":
+        """Return draws as a DataTree for ArviZ.
+
+        Its posterior has ``class_share`` (label); ``word_share`` (label, word) for each class's `n_words`
+        top words; and, given `data`, ``probability`` (row, label). A draw is the same in every call.
+        """
+        return classifier_export.to_datatree(self, data, require_count("n_words", n_words))
+
+    def to_pymc(self) -> "pm.Model":
+        """Return the model and its counts in PyMC."""
+        return classifier_export.to_pymc(self)
+
+    def in_batches[Result](
+        self, function: Callable[[Entries], Result], data: Any, bytes_per_row: int = 0
+    ) -> list[Result]:
+        """Call `function` on the known features of batches of `data`, on this fit's threads."""
+        if hasattr(data, "to_delayed"):
+            raise InputError("Predict for a Dask collection with data.map_partitions(fit.predict).")
+        size = _BATCH_CELLS // len(self.labels)
+        pieces = [piece[rows] for piece in self.encoder.pieces(data) for rows in batches(len(piece), size)]
+        n_rows = sum(map(len, pieces))
+        require_memory(n_rows * bytes_per_row, f"Results for {n_rows:,} rows", "Pass fewer rows at a time.")
+
+        def apply(encoder: Encoder, piece: Any) -> Result:
+            return function(encoder.bags(piece).within(self.scorer.tally.features))
+
+        return spread(apply, self.encoder, pieces, cores=self.cores)
+
+    def _is_table_row(self, row: Any) -> bool:
+        return isinstance(row, pd.Series) and not self.model.is_text
+
+    def _code_of(self, label: Any) -> int:
+        code = int(self.scorer.tally.labels.codes([label])[0])
+        if code < 0:
+            raise InputError(f"{label!r} is not a label of this fit. It has {quote_some(self.labels, 10)}.")
+        return code
+
+    def data_checksum(self) -> str:
+        """Return the SHA-256 of the counts."""
+        return self.scorer.tally.checksum()
+
+    def describe(self) -> dict[str, str]:
+        """Return the lines that printing shows."""
+        tally = self.scorer.tally
+        sizes = f"{tally.class_rows.sum():,} rows, {len(tally.feature_rows):,} distinct features"
+        lines = {"data": sizes, "labels": quote_some(self.labels, 10), **super().describe()}
+        if self.model.alpha is None:
+            lines["alpha"] = f"{self.alpha:.3g}, {lines['alpha']}"
+        return lines
+
+    def snapshot(self) -> Snapshot:
+        """Return the counts, what was learnt from them, and a small posterior for ArviZ."""
+        header = {"alpha": self.alpha, "tempering": dataclasses.asdict(self.scorer.tempering)}
+        return Snapshot(
+            header, self.scorer.tally.groups() | {"posterior": classifier_export.class_shares(self)}
+        )
+
+    @classmethod
+    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
+        """Return the scorer. Subclasses add their encoder."""
+        header = snapshot.header
+        model: Any = cls.model_class.from_settings(header["manifest"]["settings"])
+        tally, tempering = Tally.from_snapshot(snapshot), Tempering.from_settings(header["tempering"])
+        return {"scorer": Scorer(tally, model.is_text, model.calibrate, header["alpha"], tempering)}
+
+
+def _apart(data: Any, labels: Any) -> tuple[Any, Any]:
+    """Take the labels out of `data` if they are given as the name of one of its columns."""
+    if not isinstance(labels, str) or not hasattr(data, "columns"):
+        return data, labels
+    frame = data if hasattr(data, "to_delayed") else as_frame(data)
+    if labels not in frame.columns:
+        raise InputError(
+            f"There is no column {labels!r} for the labels among {quote_some(frame.columns, 10)}."
+        )
+    return frame.drop(columns=labels), frame[labels]
+
+
+def _index_of(data: Any) -> pd.Index | None:
+    return data.index if isinstance(data, pd.Series | pd.DataFrame) else None

@@ -1,0 +1,159 @@
+"""Each class's Dirichlet posterior over a large vocabulary, built a block of features at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csc_array, csr_array
+
+from bayesrec.naive_bayes.bags import Entries
+from bayesrec.naive_bayes.dirichlet import log_marginal_likelihood
+from bayesrec.naive_bayes.moments import Cumulants, log_gamma_cumulants
+from bayesrec.runtime.compiled import kernel
+from bayesrec.runtime.streams import branch, log_gamma_variate
+from bayesrec.runtime.workers import batches
+
+_BLOCK_CELLS = 2**19
+_EXACT_FEATURES = 512
+
+
+@dataclass(frozen=True)
+class Shares:
+    """One Dirichlet per class and group of features: the counts plus ``feature_prior x class_prior``.
+
+    Attributes
+    ----------
+    counts : csr_array (features, classes)
+    groups : ndarray (features,)
+        The Dirichlet that each feature belongs to.
+    feature_prior : ndarray (features,)
+    class_prior : ndarray (classes,)
+    extra : float
+        If positive, draws come from the Dirichlet with this much added to each cell, and their logs
+        are centred on the log posterior mean.
+    """
+
+    counts: csr_array
+    groups: np.ndarray
+    feature_prior: np.ndarray
+    class_prior: np.ndarray
+    extra: float = 0.0
+
+    @cached_property
+    def _membership(self) -> csr_array:
+        size = len(self.groups)
+        return csr_array(
+            (np.ones(size), self.groups, np.arange(size + 1)), (size, self.groups.max(initial=0) + 1)
+        )
+
+    @cached_property
+    def group_prior(self) -> np.ndarray:
+        """The sum of `feature_prior` in each group; 1 for a group without features."""
+        sums = self.feature_prior @ self._membership
+        return np.where(sums > 0, sums, 1.0)
+
+    @cached_property
+    def totals(self) -> np.ndarray:
+        """The sum of each Dirichlet's concentrations, of shape (groups, classes)."""
+        return (self._membership.T.tocsr() @ self.counts).toarray() + np.outer(
+            self.group_prior, self.class_prior
+        )
+
+    @cached_property
+    def _group_extra(self) -> np.ndarray:
+        return self.extra * self._membership.sum(axis=0)[:, None]
+
+    @cached_property
+    def _total_cumulants(self) -> Cumulants:
+        widened = log_gamma_cumulants(self.totals + self._group_extra)
+        return widened._replace(mean=np.log(self.totals)) if self.extra else widened
+
+    def concentration(self, features: np.ndarray) -> np.ndarray:
+        """Return the posterior's parameters, of shape (features, classes)."""
+        return self.counts[features].toarray() + np.outer(self.feature_prior[features], self.class_prior)
+
+    def blocks(self, n_features: int) -> Iterator[slice]:
+        """Cut ``range(n_features)`` so that a table of one block by the classes stays small."""
+        yield from batches(n_features, _BLOCK_CELLS // len(self.class_prior))
+
+    def log_mean(self, features: np.ndarray) -> np.ndarray:
+        """Return the log of the posterior mean shares, of shape (features, classes)."""
+        return np.log(self.concentration(features) / self.totals[self.groups[features]])
+
+    def log_likelihood(self, entries: Entries) -> np.ndarray:
+        """Return each row's sum of its entries times `log_mean`, of shape (rows, classes)."""
+        matrix, features = entries
+        total = np.zeros((matrix.shape[0], len(self.class_prior)))
+        for block in self.blocks(len(features)):
+            total += matrix[:, block] @ self.log_mean(features[block])
+        return total
+
+    def cumulants(self, entries: Entries) -> Cumulants:
+        """Return the posterior cumulants (rows, classes) of each row's sum of its entries times log shares."""
+        matrix, features = entries
+        mass = (matrix @ self._membership[features]).toarray()
+        sums = [-(mass ** (order + 1)) @ part for order, part in enumerate(self._total_cumulants)]
+        for block in self.blocks(len(features)):
+            weights = matrix[:, block]
+            for order, part in enumerate(
+                log_gamma_cumulants(self.concentration(features[block]), self.extra)
+            ):
+                sums[order] += weights.power(order + 1) @ part
+        return Cumulants(*sums)
+
+    def draws(self, key: np.uint64, keys: np.ndarray, features: np.ndarray, n_draws: int) -> np.ndarray:
+        """Return draws (features, draws, classes) of log shares. `keys` (all features,) key the streams.
+
+        A share is a gamma number over the sum of its group's. That sum holds the group's commonest features
+        one by one and the others as one more gamma number, so it is the same whatever is asked for.
+        """
+        from scipy.special import digamma
+
+        own = _log_gammas(key, keys[features], self.concentration(features) + self.extra, n_draws)
+        for group in np.unique(self.groups[features]).tolist():
+            own[self.groups[features] == group] -= self._log_normalisers(key, keys, group, n_draws)
+        if self.extra:
+            totals = (self.totals + self._group_extra)[self.groups[features]]
+            means = digamma(self.concentration(features) + self.extra) - digamma(totals)
+            own += (self.log_mean(features) - means)[:, None]
+        return own
+
+    def _log_normalisers(self, key: np.uint64, keys: np.ndarray, group: int, n_draws: int) -> np.ndarray:
+        members = np.flatnonzero(self.groups == group)
+        head = members[np.argsort(-self.counts[members].sum(axis=1), kind="stable")[:_EXACT_FEATURES]]
+        shapes, streams = self.concentration(head) + self.extra, keys[head]
+        if len(head) < len(members):
+            rest = self.totals[group] + self._group_extra[group] - shapes.sum(axis=0)
+            shapes, streams = np.vstack([shapes, rest]), np.append(streams, ~streams[0])
+        total = np.full((n_draws, shapes.shape[1]), -np.inf)
+        for rows in batches(len(streams), _BLOCK_CELLS // total.size):
+            total = np.logaddexp(total, _log_sum(_log_gammas(key, streams[rows], shapes[rows], n_draws)))
+        return total
+
+    def log_marginal_likelihood(self) -> float:
+        """Return the log probability of the counted features given their classes."""
+        total = 0.0
+        for group in np.unique(self.groups):
+            members = np.flatnonzero(self.groups == group)
+            counts = csc_array(self.counts[members])
+            for label, strength in enumerate(self.class_prior):
+                prior = strength * self.feature_prior[members]
+                total += log_marginal_likelihood(counts[:, [label]].toarray().T, prior)
+        return total
+
+
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    peak = logs.max(axis=0)
+    return peak + np.log(np.exp(logs - peak).sum(axis=0))
+
+
+@kernel
+def _log_gammas(key: np.uint64, streams: np.ndarray, shapes: np.ndarray, n_draws: int) -> np.ndarray:
+    logs = np.empty((len(streams), n_draws, shapes.shape[1]))
+    for row in range(len(streams)):
+        for label in range(shapes.shape[1]):
+            cell = branch(branch(key, streams[row]), label)
+            for draw in range(n_draws):
+                logs[row, draw, label] = log_gamma_variate(branch(cell, draw), shapes[row, label])
+    return logs

@@ -1,0 +1,233 @@
+"""All that a classifier keeps of its training data. Tallies add exactly, in any order and grouping."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array, vstack
+
+from bayesrec.data.ids import Ids
+from bayesrec.errors import InputError
+from bayesrec.naive_bayes.bags import Bags, Encoder, Features, united
+from bayesrec.naive_bayes.dirichlet import count_table
+from bayesrec.posterior.storage import Groups, Snapshot, Variable
+from bayesrec.runtime.workers import spread
+
+SAMPLE_SIZE = 10_000
+_FAN_IN = 8  # tallies that one Dask task adds up
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The training rows kept for leave-one-out: those with the smallest hashes, however they arrived.
+
+    Attributes
+    ----------
+    matrix : csr_array (rows, features)
+    hashes, labels, repeats : ndarray (rows,)
+        Each row's hash of its content, its label's code, and how many such rows there were.
+    """
+
+    matrix: csr_array
+    hashes: np.ndarray
+    labels: np.ndarray
+    repeats: np.ndarray
+
+    def thinned(self, size: int = SAMPLE_SIZE) -> "Sample":
+        """Merge equal rows, and keep those with the `size` smallest distinct hashes."""
+        order = np.lexsort((self.labels, self.hashes))
+        new_hash = _changes(self.hashes[order])
+        starts = np.flatnonzero(new_hash | _changes(self.labels[order]))
+        kept = np.cumsum(new_hash)[starts] <= size
+        rows, repeats = order[starts[kept]], np.add.reduceat(self.repeats[order], starts)[kept]
+        return Sample(self.matrix[rows], self.hashes[rows], self.labels[rows], repeats)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts of features by class.
+
+    Attributes
+    ----------
+    labels : Ids
+    features : Features
+    class_rows : ndarray (classes,)
+        The number of rows with each label.
+    feature_rows : ndarray (features,)
+        The number of rows that hold each feature.
+    counts : csr_array (features, classes)
+        Occurrences, each times its row's `row_weights`.
+    sample : Sample
+    """
+
+    labels: Ids
+    features: Features
+    class_rows: np.ndarray
+    feature_rows: np.ndarray
+    counts: csr_array
+    sample: Sample
+
+    @classmethod
+    def of(cls, bags: Bags, labels: Ids, codes: np.ndarray, damped: bool) -> Self:
+        """Count `bags`, whose rows have the label `codes` (rows,)."""
+        matrix, rows = bags.matrix, np.arange(len(codes))
+        membership = csr_array((row_weights(matrix, damped), (rows, codes)), (len(codes), len(labels)))
+        # The constant keeps the empty row from always having the smallest hash.
+        hashes = matrix.astype(np.uint64) @ bags.features.keys + np.uint64(2**63)
+        return cls(
+            labels,
+            bags.features,
+            count_table((codes,), (len(labels),)) if len(codes) else np.zeros(len(labels), np.int64),
+            np.diff(matrix.indptr).astype(np.int64),
+            (matrix.T @ membership).sorted_indices(),
+            Sample(matrix.tocsr(), hashes, codes, np.ones(len(codes), np.int64)).thinned(),
+        )
+
+    def checksum(self) -> str:
+        """Return the SHA-256 of the labels and counts."""
+        digest = hashlib.sha256(repr(self.labels.texts.tolist()).encode())
+        cells = np.r_[self.counts.indptr, self.counts.indices].astype(np.int64)
+        for array in (self.class_rows, self.features.keys, cells, self.counts.data):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def groups(self) -> Groups:
+        """Return the tally as groups of a snapshot."""
+        sample = self.sample
+        per_row = {"hash": sample.hashes, "label": sample.labels, "repeats": sample.repeats}
+        return {
+            "labels": along("label", {**self.labels.to_arrays(), "rows": self.class_rows}),
+            "features": self.features.to_arrays() | along("feature", {"rows": self.feature_rows}),
+            "counts": sparse_group(self.counts),
+            "sample": sparse_group(sample.matrix) | along("row", per_row),
+        }
+
+    @classmethod
+    def from_snapshot(cls, snapshot: Snapshot) -> Self:
+        """Rebuild what `groups` described."""
+        labels, features, sample = (snapshot.arrays(name) for name in ("labels", "features", "sample"))
+        return cls(
+            Ids.from_arrays(labels),
+            Features.from_arrays(features),
+            labels["rows"],
+            features["rows"],
+            sparse_from(snapshot.arrays("counts"), len(labels["rows"])),
+            Sample(
+                sparse_from(sample, len(features["key"])), sample["hash"], sample["label"], sample["repeats"]
+            ),
+        )
+
+
+def row_weights(matrix: Any, damped: bool) -> np.ndarray:
+    """Return what each row's occurrences count for: 1, or if `damped` one over the root of their number."""
+    if not damped:
+        return np.ones(matrix.shape[0])
+    # Multiples of a power of two add without rounding, so the order of additions can't matter.
+    return np.ceil(2.0**20 / np.sqrt(np.maximum(matrix.sum(axis=1), 1.0))) / 2.0**20
+
+
+def added(*tallies: Tally) -> Tally:
+    """Return the tally of all the rows behind `tallies`."""
+    if len(tallies) == 1:
+        return tallies[0]
+    labels = Ids.encode([label for tally in tallies for label in tally.labels.labels.tolist()])[0]
+    features, positions = united([tally.features for tally in tallies])
+    class_rows, feature_rows = np.zeros(len(labels), np.int64), np.zeros(len(features.keys), np.int64)
+    cells, samples = [], []
+    for tally, at in zip(tallies, positions, strict=True):
+        codes, counts, sample = labels.codes(tally.labels.labels), tally.counts.tocoo(), tally.sample
+        class_rows[codes] += tally.class_rows
+        feature_rows[at] += tally.feature_rows
+        cells.append((counts.data, at[counts.row], codes[counts.col]))
+        matrix = renumbered(sample.matrix, at, len(feature_rows))
+        samples.append(replace(sample, matrix=matrix, labels=codes[sample.labels]))
+    values, rows, columns = map(np.concatenate, zip(*cells, strict=True))
+    pooled = Sample(
+        vstack([sample.matrix for sample in samples], format="csr"),
+        *(
+            np.concatenate([getattr(part, name) for part in samples])
+            for name in ("hashes", "labels", "repeats")
+        ),
+    )
+    counts = csr_array((values, (rows, columns)), (len(feature_rows), len(labels)))
+    return Tally(labels, features, class_rows, feature_rows, counts, pooled.thinned())
+
+
+@dataclass(frozen=True)
+class Counter:
+    """Turns labelled data into a tally, on threads or on Dask."""
+
+    encoder: Encoder
+    damped: bool
+
+    def tally(self, data: Any, labels: Any, cores: int | None = 1, client: Any = None) -> Tally:
+        """Count `data`, in memory or a Dask collection, whose rows have `labels`."""
+        if hasattr(data, "to_delayed") or hasattr(labels, "to_delayed"):
+            return self._of_partitions(data, labels, client)
+        pieces = self.encoder.pieces(data)
+        ids, codes = _encoded(labels)
+        ends = np.cumsum([len(piece) for piece in pieces])
+        if ends[-1] != len(codes):
+            raise InputError(
+                f"There are {ends[-1]:,} rows but {len(codes):,} labels. Give each row one label."
+            )
+        tasks = zip(pieces, np.split(codes, ends[:-1]), strict=True)
+        return added(*spread(self._of_piece, ids, tasks, cores=cores, client=client))
+
+    def _of_piece(self, labels: Ids, task: tuple[Any, np.ndarray]) -> Tally:
+        return Tally.of(self.encoder.bags(task[0]), labels, task[1], self.damped)
+
+    def _of_partitions(self, data: Any, labels: Any, client: Any) -> Tally:
+        from dask import delayed
+
+        if getattr(data, "npartitions", None) != getattr(labels, "npartitions", None):
+            raise InputError(
+                "The data and the labels must be Dask collections with the same partitions, "
+                "such as columns of one Dask DataFrame."
+            )
+        partitions = zip(data.to_delayed(), labels.to_delayed(), strict=True)
+        level = [delayed(self.tally)(*partition) for partition in partitions]
+        while len(level) > 1:
+            level = [
+                delayed(added)(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)
+            ]
+        return level[0].compute(scheduler=client)
+
+
+def _encoded(labels: Any) -> tuple[Ids, np.ndarray]:
+    if not pd.api.types.is_list_like(labels):
+        raise InputError(f"Labels must be a list or a column with one label a row, not {labels!r:.80}.")
+    try:
+        return Ids.encode(labels)
+    except InputError as problem:
+        raise InputError(f"These labels can't serve as the ids of classes. {problem}") from None
+
+
+def _changes(ordered: np.ndarray) -> np.ndarray:
+    return np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]
+
+
+def renumbered(matrix: csr_array, positions: np.ndarray, n_columns: int) -> csr_array:
+    """Move each column of `matrix` to its place in `positions`, among `n_columns`."""
+    return csr_array((matrix.data, positions[matrix.indices], matrix.indptr), (matrix.shape[0], n_columns))
+
+
+def along(dimension: str, arrays: dict[str, np.ndarray]) -> dict[str, Variable]:
+    """Return flat `arrays` as variables of a snapshot."""
+    return {name: ((dimension,), array) for name, array in arrays.items()}
+
+
+def sparse_group(matrix: csr_array) -> dict[str, Variable]:
+    """Return `matrix` as a group of a snapshot."""
+    entries = {"value": matrix.data, "column": matrix.indices}
+    return along("entry", entries) | along("bound", {"row_start": matrix.indptr})
+
+
+def sparse_from(arrays: dict[str, np.ndarray], n_columns: int) -> csr_array:
+    """Rebuild what `sparse_group` described, refusing positions that lie outside the matrix."""
+    parts = tuple(np.array(arrays[name]) for name in ("value", "column", "row_start"))
+    matrix = csr_array(parts, (len(parts[2]) - 1, n_columns))
+    matrix.check_format(full_check=True)
+    return matrix
