@@ -11,7 +11,9 @@ from bayesrec.runtime.streams import generator
 _POWER_STEPS = 2
 _SPARE_COMPONENTS = 16
 _RIDGE = 5.0  # rows' worth of penalty per feature, when the pattern is guessed from features
-_ROW_POWER = _COLUMN_POWER = _COUNT_POWER = 0.5
+# Who rated what is divided by these powers of the counts, which were chosen on validation splits.
+_USER_POWER, _ITEM_POWER = 0.4, 0.15  # before the SVD
+_COUNT_POWER = 0.35  # of a row's own count, after summing its partners' loadings
 
 
 def pattern_loadings(pattern: Any, rank: int) -> tuple[np.ndarray, np.ndarray]:
@@ -23,8 +25,8 @@ def pattern_loadings(pattern: Any, rank: int) -> tuple[np.ndarray, np.ndarray]:
     rank = min(rank, np.count_nonzero(user_counts) // 3, np.count_nonzero(item_counts) // 3)
     if rank == 0:
         return np.empty((pattern.shape[1], 0), np.float32), np.empty((pattern.shape[0], 0), np.float32)
-    user_scale = np.maximum(user_counts, 1)[:, None] ** -_ROW_POWER
-    item_scale = np.maximum(item_counts, 1)[:, None] ** -_COLUMN_POWER
+    user_scale = np.maximum(user_counts, 1)[:, None] ** -_USER_POWER
+    item_scale = np.maximum(item_counts, 1)[:, None] ** -_ITEM_POWER
 
     def to_users(vectors: np.ndarray) -> np.ndarray:
         return user_scale * (pattern @ (item_scale * vectors))

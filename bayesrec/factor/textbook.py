@@ -194,7 +194,9 @@ class TextbookFactorization(FactorModel):
         if isinstance(factors, pd.DataFrame):
             rows = Ids.from_labels(factors.index).codes(ids.labels)
             if rows.min() < 0:
-                raise InputError(f"{side}_factors has no row for the {side} {ids.texts[rows.argmin()]!r}.")
+                raise InputError(
+                    f"{side}_factors has no row for the {side} {ids.texts[np.argmax(rows < 0)]!r}."
+                )
             matrix = matrix[rows]
         if matrix.shape != (len(ids), self.rank):
             raise InputError(f"{side}_factors must have shape {(len(ids), self.rank)}, not {matrix.shape}.")

@@ -37,7 +37,7 @@ class _Trace:
             rows = Ids.from_labels(self.posterior[side].to_numpy()).codes(ids.labels[rated])
             if rows.min() < 0:
                 raise InputError(
-                    f"The trace lacks the {side} {ids.texts[rated][rows.argmin()]!r}. Pass the ratings that it was sampled on."
+                    f"The trace lacks the {side} {ids.texts[rated][np.argmax(rows < 0)]!r}. Pass the ratings that it was sampled on."
                 )
             self.posterior = self.posterior.isel({side: rows})
 

@@ -1,5 +1,6 @@
 """The saved-fit format: one netCDF file of plain arrays and one JSON header. Nothing is pickled."""
 
+import io
 import json
 import os
 import secrets
@@ -83,23 +84,52 @@ def replacing(path: FilePath, *, rehearse: bool = False) -> Iterator[Path]:
 def write_snapshot(snapshot: Snapshot, path: FilePath) -> None:
     """Write `snapshot` to `path`, atomically."""
     import h5netcdf
+
+    with replacing(path) as scratch, _ForgivingFile(scratch, "r+") as stream:
+        with h5netcdf.File(stream, "w") as file:
+            file.attrs["bayesrec_format"] = FORMAT_VERSION
+            file.attrs["bayesrec"] = to_json(snapshot.header)
+            for group_name, variables in snapshot.groups.items():
+                group = file.create_group(group_name)
+                for name, variable in variables.items():
+                    _write_variable(group, name, *variable)
+                    stream.raise_failure()
+        stream.raise_failure()
+
+
+def _write_variable(group: Any, name: str, dims: tuple[str, ...], array: np.ndarray) -> None:
     import h5py
 
-    # Through a Python file a full disk is an ordinary OSError; HDF5's own driver can't close after one.
-    with replacing(path) as scratch, scratch.open("rb+") as stream, h5netcdf.File(stream, "w") as file:
-        file.attrs["bayesrec_format"] = FORMAT_VERSION
-        file.attrs["bayesrec"] = to_json(snapshot.header)
-        for group_name, variables in snapshot.groups.items():
-            group = file.create_group(group_name)
-            for name, (dims, array) in variables.items():
-                for dim, length in zip(dims, array.shape, strict=True):
-                    if dim not in group.dimensions:
-                        group.dimensions[dim] = length
-                array = array.view(np.int8) if array.dtype == bool else array  # netCDF has no booleans
-                is_text = array.dtype.kind in "OU"
-                variable = group.create_variable(name, dims, h5py.string_dtype() if is_text else array.dtype)
-                if array.size:
-                    variable[...] = _escaped(array) if is_text else array
+    for dim, length in zip(dims, array.shape, strict=True):
+        if dim not in group.dimensions:
+            group.dimensions[dim] = length
+    array = array.view(np.int8) if array.dtype == bool else array  # netCDF has no booleans
+    is_text = array.dtype.kind in "OU"
+    variable = group.create_variable(name, dims, h5py.string_dtype() if is_text else array.dtype)
+    if array.size:
+        variable[...] = _escaped(array) if is_text else array
+
+
+class _ForgivingFile(io.FileIO):
+    """Holds back a failed write, such as on a full disk. HDF5 can't close after one, and crashes at exit."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = whole = memoryview(data).cast("B")
+        try:
+            while len(left):
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.failure else super().truncate(size)
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            raise self.failure
 
 
 def read_snapshot(path: FilePath) -> Snapshot:

@@ -16,12 +16,36 @@ import bayesrec as br
 from bayesrec.posterior.policies import POLICIES
 from tests.contract.models import FITTERS
 
-PREDICT = ["user", "item", "expected", "sd", "lower", "upper", "most_likely", "rating_sd", "rating_lower", "rating_upper"]
-RECOMMEND = ["user", "position", "item", "score", "expected", "lower", "upper", "p_top", "position_lower", "position_upper"]
+PREDICT = [
+    "user",
+    "item",
+    "expected",
+    "sd",
+    "lower",
+    "upper",
+    "most_likely",
+    "rating_sd",
+    "rating_lower",
+    "rating_upper",
+]
+RECOMMEND = [
+    "user",
+    "position",
+    "item",
+    "score",
+    "expected",
+    "lower",
+    "upper",
+    "p_top",
+    "position_lower",
+    "position_upper",
+]
 KNOWN = ["known_user", "known_item"]
 ODD_IDS = {0: "007", 1: 7_000_000_000_000_000_001, 2: "NA", 3: "用户🙂", 4: "1e5", 5: "a\x00b", 6: 7}
 USERS = [ODD_IDS.get(code, f"u{code}") for code in range(40)]
-PAIRS = pd.DataFrame({"user": ["007", 7, "stranger", "u9", "stranger", "idle"], "item": [3, 0, 1, 777, 777, 2]})
+PAIRS = pd.DataFrame(
+    {"user": ["007", 7, "stranger", "u9", "stranger", "idle"], "item": [3, 0, 1, 777, 777, 2]}
+)
 NEW = pd.DataFrame({"user": ["new"] * 3 + ["u9"] * 2, "item": [0, 1, 2, 0, 500], "rating": [5, 5, 4, 1, 5]})
 
 
@@ -47,7 +71,9 @@ def fit(fitter, ratings):
 
 
 def draws_of(fit, pairs):
-    return fit.to_arviz(pairs, predictive=False).posterior["expected_rating"].to_numpy().reshape(-1, len(pairs))
+    return (
+        fit.to_arviz(pairs, predictive=False).posterior["expected_rating"].to_numpy().reshape(-1, len(pairs))
+    )
 
 
 def unrated(fit, user):
@@ -69,7 +95,9 @@ def test_predict_has_a_row_per_pair_and_flags_the_unknown(fit):
 
 def test_intervals_are_those_of_the_exported_draws(fit):
     table, draws = fit.predict(PAIRS, ci_prob=0.5), draws_of(fit, PAIRS)
-    np.testing.assert_allclose(table[["lower", "upper"]].T, np.quantile(draws, [0.25, 0.75], axis=0), atol=1e-5)
+    np.testing.assert_allclose(
+        table[["lower", "upper"]].T, np.quantile(draws, [0.25, 0.75], axis=0), atol=1e-5
+    )
     np.testing.assert_allclose(table["sd"], draws.std(axis=0), atol=1e-4)
 
 
@@ -82,7 +110,9 @@ def test_probabilities_sum_to_one(fit):
 
 
 def test_ids_match_by_their_text(fit):
-    table = fit.predict(pd.DataFrame({"user": pd.Series([7, 7.0, "7", "007"], dtype=object), "item": [3, "3", 3.0, 3]}))
+    table = fit.predict(
+        pd.DataFrame({"user": pd.Series([7, 7.0, "7", "007"], dtype=object), "item": [3, "3", 3.0, 3]})
+    )
     assert table[KNOWN].all(axis=None)
     assert table["expected"][:3].nunique() == 1
     assert table["expected"][3] != table["expected"][0]
@@ -97,7 +127,11 @@ def test_a_draw_is_the_same_world_in_every_batch(fit):
 def test_empty_requests_give_empty_tables(fit):
     assert fit.predict(PAIRS[:0]).shape == (0, 12)
     assert fit.predict_proba(PAIRS[:0]).shape == (0, 5)
-    for table in (fit.recommend([]), fit.recommend("u9", candidates=[]), fit.recommend("u9", exclude=range(25))):
+    for table in (
+        fit.recommend([]),
+        fit.recommend("u9", candidates=[]),
+        fit.recommend("u9", exclude=range(25)),
+    ):
         assert list(table) == RECOMMEND + KNOWN
         assert table.empty
 
@@ -108,7 +142,9 @@ def test_recommend_matches_brute_force(fit, user):
     table, predicted = fit.recommend(user, 3), fit.predict(pairs).set_index("item")
     assert list(table) == RECOMMEND + KNOWN
     np.testing.assert_allclose(table["expected"], predicted["expected"].nlargest(3), atol=1e-6)
-    np.testing.assert_allclose(table[["lower", "upper"]], predicted.loc[table["item"], ["lower", "upper"]], atol=1e-6)
+    np.testing.assert_allclose(
+        table[["lower", "upper"]], predicted.loc[table["item"], ["lower", "upper"]], atol=1e-6
+    )
     draws = pd.DataFrame(draws_of(fit, pairs), columns=pairs["item"])
     worst, best = (draws.rank(axis=1, ascending=False, method=ties)[table["item"]] for ties in ("max", "min"))
     assert ((worst <= 3).mean().to_numpy() <= table["p_top"]).all()
@@ -164,7 +200,9 @@ def test_all_users_without_uncertainty(fit):
 
 def test_one_seed_gives_one_fit_whatever_the_cores(fitter, frame):
     before, blas = frame.copy(), threadpool_info()
-    first, second, third = (fitter(frame, random_seed=seed, cores=cores) for seed, cores in ((5, 1), (5, 5), (6, 1)))
+    first, second, third = (
+        fitter(frame, random_seed=seed, cores=cores) for seed, cores in ((5, 1), (5, 5), (6, 1))
+    )
     np.testing.assert_array_equal(draws_of(first, PAIRS), draws_of(second, PAIRS))
     assert not np.array_equal(draws_of(first, PAIRS), draws_of(third, PAIRS))
     assert_frame_equal(frame, before)
@@ -204,7 +242,12 @@ def test_arviz_opens_the_posterior(fit):
     plt.close("all")
     checks = fit.to_arviz()
     assert set(np.unique(checks.posterior_predictive["rating"])) <= {1, 2, 3, 4, 5}
-    assert np.corrcoef(checks.posterior_predictive["rating"].mean(["chain", "draw"]), checks.observed_data["rating"])[0, 1] > 0.2
+    assert (
+        np.corrcoef(
+            checks.posterior_predictive["rating"].mean(["chain", "draw"]), checks.observed_data["rating"]
+        )[0, 1]
+        > 0.2
+    )
     assert fit.diagnose().loc["predictions", "ess_bulk"] > 10
 
 
@@ -213,14 +256,17 @@ def test_threads_and_forks_get_the_same_answers(fit):
     with ThreadPoolExecutor(4) as pool:
         for table in pool.map(lambda _: fit.recommend(n=3), range(4)):
             assert_frame_equal(table, wanted)
-    child = multiprocessing.get_context("fork").Process(target=lambda: assert_frame_equal(fit.recommend(n=3), wanted))
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_frame_equal(fit.recommend(n=3), wanted)
+    )
     child.start()
     child.join(60)
     assert child.exitcode == 0
 
 
 @pytest.mark.parametrize(
-    "options", [{"n": 0}, {"n": 2.5}, {"by": "best"}, {"ci_prob": 89}, {"ci_kind": "wide"}, {"like_threshold": 11}]
+    "options",
+    [{"n": 0}, {"n": 2.5}, {"by": "best"}, {"ci_prob": 89}, {"ci_kind": "wide"}, {"like_threshold": 11}],
 )
 def test_bad_arguments_are_quoted(fit, options):
     ((name, value),) = options.items()

@@ -40,7 +40,9 @@ def positive_definite(rng, size):
     return np.cov(rng.normal(size=(size, 3 * size))) * 3
 
 
-@pytest.mark.parametrize(("rank", "count", "carry"), [(1, 3, 0.0), (8, 0, 0.0), (11, 200, 0.0), (32, 40, -0.6)])
+@pytest.mark.parametrize(
+    ("rank", "count", "carry"), [(1, 3, 0.0), (8, 0, 0.0), (11, 200, 0.0), (32, 40, -0.6)]
+)
 def test_rows_are_draws_from_the_regression_posterior(rank, count, carry):
     rng = np.random.default_rng(rank)
     partners, roots = floats(rng.normal(size=(count, rank + 1))), floats(rng.uniform(0.5, 2, count))
@@ -48,14 +50,18 @@ def test_rows_are_draws_from_the_regression_posterior(rank, count, carry):
     prior_mean, prior_precision = rng.normal(size=rank + 1), positive_definite(rng, rank + 1)
     design, weights = np.c_[partners[:, :-1], np.ones(count)], (1.3 * roots) ** 2
     covariance = np.linalg.inv(prior_precision + design.T * weights @ design)
-    mean = covariance @ (prior_precision @ prior_mean + design.T * weights @ (layout.observed[:count] - partners[:, -1]))
+    mean = covariance @ (
+        prior_precision @ prior_mean + design.T * weights @ (layout.observed[:count] - partners[:, -1])
+    )
 
     packed = aligned_zeros(count, padded(rank)), np.zeros((count, 2), np.float32)
     rows.pack_partners(partners, roots, *packed)
     prior = RowPrior.of(np.ones((COPIES, 1), np.float32), prior_mean[None, None], prior_precision[None])
     before = floats(rng.multivariate_normal(mean, covariance, COPIES))
     drawn, own_roots = before.copy(), np.full(COPIES, 1.3, np.float32)
-    rows.draw_rows(stream_key(0), 0, COPIES - 3, layout.users, layout.observed, packed, own_roots, prior, carry, drawn)
+    rows.draw_rows(
+        stream_key(0), 0, COPIES - 3, layout.users, layout.observed, packed, own_roots, prior, carry, drawn
+    )
     np.testing.assert_array_equal(drawn[-3:], before[-3:])
     assert_gaussian(drawn, mean, covariance)
     assert np.corrcoef(before[:, 0], drawn[:, 0])[0, 1] == pytest.approx(carry, abs=0.06)
@@ -65,10 +71,14 @@ def test_rows_are_draws_from_the_regression_posterior(rank, count, carry):
 def test_scores(rank):
     rng = np.random.default_rng(rank)
     layout = copies_of(np.zeros(3), [0, 1, 1])
-    users, items, effects = (floats(rng.normal(size=shape)) for shape in [(COPIES, rank + 1), (3, rank + 1), 2 * COPIES])
+    users, items, effects = (
+        floats(rng.normal(size=shape)) for shape in [(COPIES, rank + 1), (3, rank + 1), 2 * COPIES]
+    )
     found = np.zeros_like(layout.observed)
     scores.score_ratings(0, COPIES, layout.users, users, items, layout.days.of_rating, effects, found)
-    wanted = users[:, :-1] @ items[:, :-1].T + users[:, -1:] + items[:, -1] + effects.reshape(-1, 2)[:, [0, 1, 1]]
+    wanted = (
+        users[:, :-1] @ items[:, :-1].T + users[:, -1:] + items[:, -1] + effects.reshape(-1, 2)[:, [0, 1, 1]]
+    )
     np.testing.assert_allclose(found[:-8], wanted.ravel(), atol=1e-5)
 
 
@@ -84,7 +94,9 @@ def test_latent_ratings_are_truncated_normals_even_far_out():
         assert stats.kstest(draws, law.cdf).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("link", [Link(4, True, 1, 0.2), Link(4, False, 0, -0.4), Link(2, True), Link(0, True)])
+@pytest.mark.parametrize(
+    "link", [Link(4, True, 1, 0.2), Link(4, False, 0, -0.4), Link(2, True), Link(0, True)]
+)
 def test_styles_reach_the_posterior_that_importance_sampling_finds(link):
     rng = np.random.default_rng(1)
     means, size = rng.normal(size=11), link.n_personal
@@ -95,19 +107,33 @@ def test_styles_reach_the_posterior_that_importance_sampling_finds(link):
     noise = np.exp(proposals[:, -1:])
     if link.is_ordinal:
         cutpoints = np.c_[np.zeros(len(noise)), np.exp(proposals[:, :-1]).cumsum(axis=1)]
-        edges = np.pad(cutpoints - cutpoints[:, [link.anchor]] + link.center, ((0, 0), (1, 1)), constant_values=(-99, 99))
-        chances = stats.norm.cdf(edges[:, observed + 1], means, noise) - stats.norm.cdf(edges[:, observed], means, noise)
+        edges = np.pad(
+            cutpoints - cutpoints[:, [link.anchor]] + link.center, ((0, 0), (1, 1)), constant_values=(-99, 99)
+        )
+        chances = stats.norm.cdf(edges[:, observed + 1], means, noise) - stats.norm.cdf(
+            edges[:, observed], means, noise
+        )
     else:
         chances = stats.norm.pdf(observed, means, noise)
     weights = chances.prod(axis=1)
 
     layout, drawn = copies_of(observed), floats(proposals[:COPIES])
     prior = StylePrior.of(COPIES, prior_mean[None, None], np.linalg.inv(covariance)[None], size)
-    arguments = (layout.users.starts, layout.observed, tiled(means), link.gap_signs, link.center, prior, drawn)
+    arguments = (
+        layout.users.starts,
+        layout.observed,
+        tiled(means),
+        link.gap_signs,
+        link.center,
+        prior,
+        drawn,
+    )
     for step in range(60):
         styles.draw_styles(stream_key(step), 0, COPIES, *arguments)
     wanted = proposals[:, :size]
-    assert_gaussian(drawn[:, :size], np.average(wanted, 0, weights), np.atleast_2d(np.cov(wanted.T, aweights=weights)))
+    assert_gaussian(
+        drawn[:, :size], np.average(wanted, 0, weights), np.atleast_2d(np.cov(wanted.T, aweights=weights))
+    )
 
 
 def test_bias_and_day_effects_are_one_gaussian_block():
@@ -116,9 +142,24 @@ def test_bias_and_day_effects_are_one_gaussian_block():
     users, effects = floats(np.tile([0.5, -0.3], (COPIES, 1))), np.full(3 * COPIES, 0.25, np.float32)
     means, variances, targets = (np.zeros_like(layout.observed) for _ in range(3))
     ratings, roots = (layout.users.starts, layout.days), np.full(COPIES, 1.5, np.float32)
-    days.summarize_days(0, COPIES, *ratings, layout.observed, tiled([-0.05] * 5), effects, roots, means, variances)
+    days.summarize_days(
+        0, COPIES, *ratings, layout.observed, tiled([-0.05] * 5), effects, roots, means, variances
+    )
     prior = RowPrior.of(np.ones((COPIES, 1), np.float32), np.array([[[0.1, 0.2]]]), precision[None])
-    days.draw_days(stream_key(0), 0, COPIES, *ratings, means, variances, np.array([0.6]), prior, users, effects, layout.observed, targets)
+    days.draw_days(
+        stream_key(0),
+        0,
+        COPIES,
+        *ratings,
+        means,
+        variances,
+        np.array([0.6]),
+        prior,
+        users,
+        effects,
+        layout.observed,
+        targets,
+    )
 
     design = np.c_[np.ones(5), np.eye(3)[day_numbers]]
     covariance = np.linalg.inv(np.diag([3.0, *[0.6**-2] * 3]) + 1.5**2 * design.T @ design)
@@ -131,11 +172,16 @@ def test_day_sd_reaches_its_posterior_on_a_grid():
     rng = np.random.default_rng(0)
     means, variances = floats(rng.normal(0, 0.7, 13 + 8)), floats(rng.uniform(0.1, 0.5, 13 + 8))
     grid = np.linspace(1e-4, 3, 3000)
-    density = stats.norm.pdf(grid, 0, 0.4) * stats.norm.pdf(means[:13], 0, np.sqrt(variances[:13] + grid[:, None] ** 2)).prod(axis=1)
+    density = stats.norm.pdf(grid, 0, 0.4) * stats.norm.pdf(
+        means[:13], 0, np.sqrt(variances[:13] + grid[:, None] ** 2)
+    ).prod(axis=1)
     drawn = [0.3]
     for step in range(20_000):
         drawn.append(days.draw_day_sd(np.uint64(step), 13, means, variances, 0.4, drawn[-1]))
-    assert stats.kstest(drawn[20::20], lambda sd: np.interp(sd, grid, density.cumsum() / density.sum())).pvalue > 1e-3
+    assert (
+        stats.kstest(drawn[20::20], lambda sd: np.interp(sd, grid, density.cumsum() / density.sum())).pvalue
+        > 1e-3
+    )
 
 
 def test_wishart_moments():
@@ -151,10 +197,16 @@ def test_coefficients_reach_their_matrix_normal():
     design, values, precision = rng.normal(size=(9, 3)), rng.normal(size=(9, 2)), positive_definite(rng, 2)
     gram, shrinkage, current, drawn = design.T @ design, np.array([1.0, 5.0, 0.3]), np.zeros((3, 2)), []
     for key in range(10 * COPIES):
-        population.draw_coefficients(np.uint64(key), gram, design.T @ values, precision, shrinkage, -0.6, current)
+        population.draw_coefficients(
+            np.uint64(key), gram, design.T @ values, precision, shrinkage, -0.6, current
+        )
         drawn.append(current.ravel().copy())
     across = np.linalg.inv(gram + np.diag(shrinkage))
-    assert_gaussian(np.array(drawn[10::10]), (across @ design.T @ values).ravel(), np.kron(across, np.linalg.inv(precision)))
+    assert_gaussian(
+        np.array(drawn[10::10]),
+        (across @ design.T @ values).ravel(),
+        np.kron(across, np.linalg.inv(precision)),
+    )
 
 
 def test_shrinkage_reaches_the_posterior_that_importance_sampling_finds():

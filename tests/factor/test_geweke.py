@@ -85,7 +85,11 @@ def statistics(problem, state):
         residuals = side.rows - covariates.rated @ side.coefficients
         scaled = side.coefficients * np.sqrt(side.shrinkage)[:, None]
         values += [(part @ side.precision * part).mean() for part in (residuals, scaled)]
-        values += [np.log(side.precision[0, 0]), np.log(side.precision[-1, -1]), np.tanh(side.precision[0, 1])]
+        values += [
+            np.log(side.precision[0, 0]),
+            np.log(side.precision[-1, -1]),
+            np.tanh(side.precision[0, 1]),
+        ]
         values += [np.mean(1 / (1 + side.shrinkage[1:])), np.log1p(side.rows[:, -1] ** 2).mean()]
     if problem.link.user_noise:
         residuals = styles.rows - styles.coefficients
@@ -119,7 +123,9 @@ def test_sweeps_keep_the_joint_distribution(name):
 
 def test_a_wishart_with_two_degrees_too_many_is_caught(monkeypatch):
     right = population.draw_wishart
-    monkeypatch.setattr(population, "draw_wishart", lambda key, degrees, scale: right(key, degrees + 2, scale))
+    monkeypatch.setattr(
+        population, "draw_wishart", lambda key, degrees, scale: right(key, degrees + 2, scale)
+    )
     assert np.abs(z_scores(LINKS["ordinal"], SWEEPS // 4)).max() > LIMIT
 
 

@@ -7,7 +7,9 @@ import xarray as xr
 
 import bayesrec as br
 
-PLAIN = br.MatrixFactorization(rank=2, likelihood="gaussian", user_noise=False, pattern_rank=0, day_effect=False)
+PLAIN = br.MatrixFactorization(
+    rank=2, likelihood="gaussian", user_noise=False, pattern_rank=0, day_effect=False
+)
 MODELS = {
     "plain": PLAIN,
     "gaussian": br.MatrixFactorization(rank=2, likelihood="gaussian", pattern_rank=2),
@@ -25,7 +27,9 @@ def ratings():
 
 
 def nuts(model, draws):
-    return pm.sample(draws, tune=500, chains=2, cores=1, model=model, target_accept=0.9, random_seed=0, progressbar=False)
+    return pm.sample(
+        draws, tune=500, chains=2, cores=1, model=model, target_accept=0.9, random_seed=0, progressbar=False
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -34,12 +38,22 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(name, ratings):
     if name in ("gaussian", "ordinal"):
         features["item_features"] = pd.DataFrame({"length": np.arange(8.0) % 3})
     trace = nuts(model.to_pymc(ratings, **features), 1500)
-    fits = model.from_arviz(trace, ratings, **features), model.fit(ratings, draws=1500, thin=2, random_seed=0, **features)
-    pairs = pd.concat([ratings.to_frame()[::4], pd.MultiIndex.from_product([[0, 4, 8, 99], range(8)], names=["user", "item"]).to_frame()])
+    fits = (
+        model.from_arviz(trace, ratings, **features),
+        model.fit(ratings, draws=1500, thin=2, random_seed=0, **features),
+    )
+    pairs = pd.concat(
+        [
+            ratings.to_frame()[::4],
+            pd.MultiIndex.from_product([[0, 4, 8, 99], range(8)], names=["user", "item"]).to_frame(),
+        ]
+    )
     first, second = (fit.to_arviz(pairs).posterior.to_dataset() for fit in fits)
     for method, statistic in (("mean", xr.Dataset.mean), ("sd", xr.Dataset.std)):
         error = np.hypot(az.mcse(first, method=method), az.mcse(second, method=method))
-        z = ((statistic(first, ["chain", "draw"]) - statistic(second, ["chain", "draw"])) / error).to_dataarray()
+        z = (
+            (statistic(first, ["chain", "draw"]) - statistic(second, ["chain", "draw"])) / error
+        ).to_dataarray()
         assert np.abs(z).max() < 4.2
     assert error["expected_rating"].max() < 0.03
     np.testing.assert_allclose(fits[0].predict_proba(pairs), fits[1].predict_proba(pairs), atol=0.035)
@@ -54,7 +68,9 @@ def edited(ratings):
             pm.StudentT(f"{side}_factors", 5, sigma=0.2, dims=(side, "factor"))
             pm.Normal(f"{side}_bias", 0, 0.2, dims=side)
         pm.LogNormal("noise_sd", 0, 0.1)
-        return xr.DataTree.from_dict({"posterior": pm.sample_prior_predictive(400, random_seed=0).prior.to_dataset()})
+        return xr.DataTree.from_dict(
+            {"posterior": pm.sample_prior_predictive(400, random_seed=0).prior.to_dataset()}
+        )
 
 
 def test_an_edited_twin_becomes_an_ordinary_fit(edited, ratings, tmp_path):
@@ -62,7 +78,11 @@ def test_an_edited_twin_becomes_an_ordinary_fit(edited, ratings, tmp_path):
     at = edited.posterior.sel(user=2, item=5)
     score = (at["user_factors"] * at["item_factors"]).sum("factor") + at["user_bias"] + at["item_bias"]
     wanted = np.clip(ratings.values.mean() + ratings.values.std() * score, 1, 4)
-    np.testing.assert_allclose(fit.to_arviz(pd.DataFrame({"user": [2], "item": [5]})).posterior["expected_rating"][..., 0], wanted, atol=1e-5)
+    np.testing.assert_allclose(
+        fit.to_arviz(pd.DataFrame({"user": [2], "item": [5]})).posterior["expected_rating"][..., 0],
+        wanted,
+        atol=1e-5,
+    )
     fit.save(tmp_path / "own.nc")
     newcomer = pd.DataFrame({"user": "new", "item": [0, 1], "rating": [4, 1]})
     assert len(br.load(tmp_path / "own.nc").update(newcomer).recommend("new", 3)) == 3
@@ -70,6 +90,9 @@ def test_an_edited_twin_becomes_an_ordinary_fit(edited, ratings, tmp_path):
 
 def test_a_trace_that_does_not_match_is_refused(edited, ratings):
     with pytest.raises(br.InputError, match="no variable 'item_bias'"):
-        PLAIN.from_arviz(xr.DataTree.from_dict({"posterior": edited.posterior.to_dataset().drop_vars("item_bias")}), ratings)
+        PLAIN.from_arviz(
+            xr.DataTree.from_dict({"posterior": edited.posterior.to_dataset().drop_vars("item_bias")}),
+            ratings,
+        )
     with pytest.raises(br.InputError, match="lacks the user 'Alice'"):
         PLAIN.from_arviz(edited, br.datasets.five_movies())

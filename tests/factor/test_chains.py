@@ -1,0 +1,98 @@
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import bayesrec as br
+from bayesrec.factor import draw_store, sweep
+from bayesrec.posterior import storage
+
+MODEL = br.MatrixFactorization(rank=4)
+RUN = {"draws": 30, "tune": 20, "thin": 2, "chains": 3, "random_seed": 0}
+
+
+@pytest.fixture(scope="module")
+def ratings():
+    return br.datasets.simulate(300, 200, 15_000)  # enough to be split between threads
+
+
+@pytest.fixture(scope="module")
+def whole(ratings):
+    return MODEL.fit(ratings, cores=1, **RUN)
+
+
+def assert_same_draws(fit, whole):
+    for name in ("users", "items", "styles"):
+        found, wanted = (
+            getattr(each, name).rows.stored.reshape(3, each.run.draws, -1) for each in (fit, whole)
+        )
+        np.testing.assert_array_equal(found, wanted[:, : fit.run.draws])
+
+
+@pytest.mark.parametrize("cores", [2, 6, 11])
+def test_cores_change_no_draw(ratings, whole, cores):
+    assert_same_draws(MODEL.fit(ratings, cores=cores, **RUN), whole)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_ctrl_c_keeps_the_finished_draws(ratings, whole, cores, monkeypatch):
+    plain, signalled = sweep.Sweeper.sweep, {}
+
+    def interrupting(self, number):
+        if number == 50 and signalled.setdefault("by", self) is self:
+            os.kill(os.getpid(), signal.SIGINT)
+        plain(self, number)
+
+    monkeypatch.setattr(sweep.Sweeper, "sweep", interrupting)
+    monkeypatch.setattr("bayesrec.factor.chains._LEG_SECONDS", 0)
+    with pytest.warns(UserWarning, match="Interrupted: keeping 1[5-9] of 30"):
+        fit = MODEL.fit(ratings.take(slice(None)), cores=cores, **RUN)
+    pairs = ratings.to_frame()[:20]
+    found, wanted = (each.to_arviz(pairs).posterior["expected_rating"] for each in (fit, whole))
+    np.testing.assert_array_equal(found, wanted[:, : fit.run.draws])
+
+
+KILLED_RUN = f"""
+import os, signal, sys
+import bayesrec as br
+from bayesrec.factor import chains, sweep
+plain, chains._LEG_SECONDS = sweep.Sweeper.sweep, 0
+sweep.Sweeper.sweep = lambda self, number: os.kill(os.getpid(), signal.SIGKILL) if number == 45 else plain(self, number)
+br.MatrixFactorization(rank=4).fit(br.datasets.simulate(300, 200, 15_000), checkpoint=sys.argv[1], checkpoint_every=0, **{RUN})
+"""
+
+
+def test_a_killed_run_resumes_to_the_same_draws(ratings, whole, tmp_path, monkeypatch):
+    assert subprocess.run([sys.executable, "-c", KILLED_RUN, tmp_path]).returncode == -signal.SIGKILL
+    plain, numbers = sweep.Sweeper.sweep, []
+    monkeypatch.setattr(
+        sweep.Sweeper, "sweep", lambda self, number: (numbers.append(number), plain(self, number))
+    )
+    assert_same_draws(MODEL.fit(ratings, checkpoint=tmp_path, **RUN | {"random_seed": None}), whole)
+    assert min(numbers) == 45
+    with pytest.raises(br.InputError, match="other ratings"):
+        MODEL.fit(ratings.take(slice(100, None)), checkpoint=tmp_path, **RUN)
+
+
+def test_draws_on_disk_and_mapped_files_give_the_same_lists(ratings, whole, tmp_path, monkeypatch):
+    monkeypatch.setattr(draw_store, "MEMORY_SHARE", 0)
+    monkeypatch.setattr(storage, "MAPPED_BYTES", 10_000)
+    MODEL.fit(ratings, **RUN).save(tmp_path / "fit.nc")
+    loaded = br.load(tmp_path / "fit.nc")
+    assert isinstance(loaded.users.rows.stored.base, np.memmap)
+    loaded.save(tmp_path / "fit.nc")
+    assert loaded.recommend(n=3).equals(whole.recommend(n=3))
+    assert_same_draws(br.load(tmp_path / "fit.nc"), whole)
+
+
+def test_the_progress_bar_goes_to_a_terminal_on_standard_error(ratings, capfd, monkeypatch):
+    MODEL.fit(ratings, **RUN)
+    assert capfd.readouterr() == ("", "")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    MODEL.fit(ratings, **RUN)
+    printed = capfd.readouterr()
+    assert (printed.out, "Sampling 3 chains" in printed.err) == ("", True)
