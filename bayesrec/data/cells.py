@@ -14,6 +14,8 @@ BLANKS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<
 _DECIMAL = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 _WITH_COMMA = r"[+-]?[0-9]*,[0-9]+(?:e[+-]?[0-9]+)?"
 _GROUPED = r"[+-]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?"
+_GROUPED_BY_SPACES = r"[+-]?[1-9][0-9]{0,2}(?: [0-9]{3})+(?:[.,][0-9]+)?"
+_GROUPED_BY_POINTS = r"[+-]?[1-9][0-9]{0,2}(?:(?:[ .][0-9]{3})+,[0-9]+|(?: [0-9]{3})+)"
 
 
 def distinct_cells(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
@@ -39,7 +41,11 @@ def parse_numbers(texts: pd.Series, decimal_comma: bool) -> tuple[np.ndarray, np
 
     ``1,250`` is ambiguous unless the file's format or another cell shows what a comma means.
     """
-    texts = texts.str.lower().str.replace("−", "-").replace({"true": "1", "false": "0"})
+    if texts.str.contains("[^ -~]").any():  # full-width digits, hard spaces, a typeset minus
+        texts = texts.str.normalize("NFKC").str.replace("−", "-")
+    texts = texts.str.lower().replace({"true": "1", "false": "0"})
+    if (spaced := texts.str.fullmatch(_GROUPED_BY_POINTS if decimal_comma else _GROUPED_BY_SPACES)).any():
+        texts = texts.mask(spaced, texts.str.replace("[ .]" if decimal_comma else " ", "", regex=True))
     ambiguous = np.zeros(len(texts), bool)
     if texts.str.contains(",", regex=False).any():
         decimal, grouped = (texts.str.fullmatch(form).to_numpy(bool) for form in (_WITH_COMMA, _GROUPED))

@@ -26,7 +26,7 @@ def read_delimited(
     csv.field_size_limit(2**31 - 1)  # a page's text can exceed the default
     with file.text(encoding) as stream:
         lines = _head(stream)
-    if any("\0" in line for line in lines[:2]):
+    if "".join(lines[:2]).count("\0") > 2:
         raise InputError(
             f"{file.name}: this is not {encoding} text. Name its encoding, such as encoding='utf-16', "
             "or save it as CSV, xlsx or Parquet."

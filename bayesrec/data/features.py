@@ -43,7 +43,7 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
     """Encode a table of features, joined to `ids`.
 
     Numbers, booleans and dates (as years) give one column each. Categories, and labels such as
-    ``Action|Comedy``, give an indicator each; rare ones share one, so that about 200 columns result at most.
+    ``Action|Comedy``, give an indicator each; rare ones share one, to keep within about 200.
     A missing value, or an id that the table lacks, gets the column's mean and an indicator.
 
     Parameters

@@ -52,7 +52,7 @@ def find_heading(rows: list[list[str]], source: str, content: Content, header: b
         )
     if not header:
         return Heading(start, None, max(len(first), usual_width([first, *body])))
-    if first[0] == "#" and len(first) == usual_width(body) + 1:
+    if first[0] == "#" and len(first) == usual_width(body) + 1 > 1:
         first = first[1:]
     return Heading(start + 1, first, len(first))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.building import ratings_from_table
+from bayesrec.data.building import ratings_from_table, warn
 from bayesrec.data.cells import distinct_cells, encode_ids, id_column, is_blank, parse_numbers
 from bayesrec.data.files import File, unpacked
 from bayesrec.data.names import id_matches
@@ -252,14 +252,24 @@ def _typed(table: Table, position: int) -> Any:
     positions, texts = distinct_cells(table.column(position))
     used = np.isin(np.arange(len(texts)), positions)
     blank = is_blank(texts)
-    numbers, ambiguous = parse_numbers(texts.where(used, ""), table.decimal_comma)
-    if (np.isfinite(numbers) | blank | ambiguous)[used].all() and not texts[used].str.match("0[0-9]").any():
-        if ambiguous.any():
-            raise table.error(
-                f"the number {texts[ambiguous.argmax()]!r} is ambiguous. Write a decimal point, or no comma.",
-                int(np.argmax(positions == ambiguous.argmax())),
+    numbers, ambiguous = parse_numbers(texts.where(used, "").str.strip("$€£¥ "), table.decimal_comma)
+    if not texts[used].str.match("0[0-9]").any():
+        strays = (~(np.isfinite(numbers) | blank | ambiguous))[positions]
+        if not strays.any():
+            if ambiguous.any():
+                raise table.error(
+                    f"the number {texts[ambiguous.argmax()]!r} is ambiguous. "
+                    "Write a decimal point, or no comma.",
+                    int(np.argmax(positions == ambiguous.argmax())),
+                )
+            return numbers[positions]
+        if strays.sum() < np.isfinite(numbers)[positions].sum():
+            row = int(strays.argmax())
+            warn(
+                table,
+                f"column {table.names[position]!r} is read as categories, because {texts[positions[row]]!r} "
+                f"in row {table.row_name(row)} is not a number. Correct or blank that cell to get numbers.",
             )
-        return numbers[positions]
     return np.where(blank, np.nan, texts.to_numpy(object))[positions]
 
 

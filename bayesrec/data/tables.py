@@ -63,6 +63,8 @@ def _text_table(
     unwanted = _rows_equal_to(cells, [""] * heading.width)
     if names is not None and len(names) > 1:
         unwanted = np.union1d(unwanted, _rows_equal_to(cells, names))
+    if len(cells) and cells[0][-1].as_py().strip() == "```":  # pasted from Markdown
+        unwanted = np.union1d(unwanted, [len(cells) - 1])
     positions = list(range(heading.width))
     if names is not None:
         positions = [at for at in positions if names[at] or not _equal(cells[at], "").all()]

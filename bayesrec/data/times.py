@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.data.cells import distinct_cells, first_row, is_blank, parse_numbers
+from bayesrec.data.names import normalized
 from bayesrec.data.table import Table
 
 _YEAR_LAST = r"^([0-9]{1,2})([/. -]),? ?([0-9]{1,2})[/. ,-]+([0-9]{4}|[0-9]{2})\b(.*)$"
+_SPREADSHEET_1970 = 25_569
 _WAY_OUT = "Write times as 2024-01-31, 2024-01-31T18:30:00 or seconds since 1970, or pass time=False."
 
 
@@ -29,7 +31,7 @@ def to_times(table: Table, position: int) -> np.ndarray:
         return _parse_times(table, column)
     if (infinite := np.isinf(numbers)).any():
         raise table.error(f"the time is infinite. {_WAY_OUT}", int(infinite.argmax()))
-    return _epoch_seconds(numbers)
+    return _epoch_seconds(numbers, column.name)
 
 
 def seconds(moments: pd.Series) -> np.ndarray:
@@ -75,7 +77,7 @@ def _parse_times(table: Table, column: pd.Series) -> np.ndarray:
     numbers = parse_numbers(texts, table.decimal_comma)[0]
     is_number, blank = np.isfinite(numbers), is_blank(texts)
     times = np.full(len(texts), np.nan)
-    times[is_number] = _epoch_seconds(numbers[is_number])
+    times[is_number] = _epoch_seconds(numbers[is_number], column.name)
     dates = np.flatnonzero(~is_number & ~blank)
     try:
         times[dates] = parse_dates(texts[dates])
@@ -88,9 +90,11 @@ def _parse_times(table: Table, column: pd.Series) -> np.ndarray:
     return times[positions]
 
 
-def _epoch_seconds(numbers: np.ndarray) -> np.ndarray:
+def _epoch_seconds(numbers: np.ndarray, name: object) -> np.ndarray:
     """Tell dates such as 20240131, seconds and smaller units apart by size. Changes `numbers`."""
     low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+    if 20_000 <= low <= high <= 80_000 and normalized(name).endswith(("date", "日期")):
+        return (numbers - _SPREADSHEET_1970) * 86_400  # a spreadsheet's count of days
     if 19_000_101 <= low <= high <= 21_001_231:
         digits = pd.Series(numbers // 1).astype("Int64").astype("string")
         dates = seconds(pd.to_datetime(digits, format="%Y%m%d", errors="coerce"))

@@ -191,3 +191,11 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
 def test_real_files(real_data, name, options, counts):
     ratings = read_ratings(real_data / name, **options)
     assert (len(ratings), ratings.n_users, ratings.n_items) == counts
+
+
+def test_numbers_and_dates_as_spreadsheets_write_them(write):
+    assert read_ratings(write("user,item,rating,date\n1,1,４,45322\n1,2,3,45322\n")).times[0] == 1706659200
+    prices = readers.read_features(write("id;price\n1;1.200,5\n2;1\xa0300\n3;€2,5\n"))["price"]
+    assert prices.tolist() == [1200.5, 1300, 2.5]
+    with pytest.warns(DataWarning, match="'#DIV/0!' in row 3"):
+        readers.read_features(write("id,price\n1,5\n2,#DIV/0!\n3,7\n"))
