@@ -22,7 +22,7 @@ def pattern_loadings(pattern: Any, rank: int) -> tuple[np.ndarray, np.ndarray]:
     A few steps of subspace iteration are enough: any fixed basis gives a valid prior.
     """
     user_counts, item_counts = pattern.sum(axis=1), pattern.sum(axis=0)
-    rank = min(rank, np.count_nonzero(user_counts) // 3, np.count_nonzero(item_counts) // 3)
+    rank = min(rank, *(int(np.count_nonzero(counts)) // 3 for counts in (user_counts, item_counts)))
     if rank == 0:
         return np.empty((pattern.shape[1], 0), np.float32), np.empty((pattern.shape[0], 0), np.float32)
     user_scale = np.maximum(user_counts, 1)[:, None] ** -_USER_POWER

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesrec.errors import InputError
 from bayesrec.factor.state import State
-from bayesrec.posterior.storage import FilePath, Snapshot, read_snapshot, to_json, write_snapshot
+from bayesrec.posterior.storage import FilePath, Groups, Snapshot, read_snapshot, to_json, write_snapshot
 from bayesrec.runtime.limits import format_size, memory_size
 
 MEMORY_SHARE = 0.15  # draws that would take more of the machine's memory go to disk
@@ -41,8 +41,9 @@ def _require_disk(shapes: Shapes, folder: Path) -> None:
     limit = DISK_SHARE * shutil.disk_usage(folder).free
     if _n_bytes(shapes) > limit:
         raise InputError(
-            f"The draws would need {format_size(_n_bytes(shapes))}, too much for memory, and the limit on disk in "
-            f"{folder} is {format_size(limit)}. Lower draws, chains or rank; thin= runs longer without keeping more."
+            f"The draws would need {format_size(_n_bytes(shapes))}, too much for memory, and the limit on "
+            f"disk in {folder} is {format_size(limit)}. Lower draws, chains or rank; thin= runs longer "
+            "without keeping more."
         )
 
 
@@ -100,7 +101,7 @@ class Checkpoint:
         """Record that `states` have done `sweeps`, once their draws are on disk."""
         for draws in self._draws.values():
             draws.flush()
-        groups = {
+        groups: Groups = {
             f"chain_{chain}": {
                 name: ((f"{name}_entry",), array.ravel()) for name, array in state.arrays().items()
             }

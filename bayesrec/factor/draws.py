@@ -20,7 +20,7 @@ CELLS = 2**22  # numbers in one temporary array of rows
 
 
 class Source(NamedTuple):
-    """The asked rows marked `chosen` are ``array[draws][:, slots]``. `slots` has an entry for every asked row."""
+    """Where some of the asked rows are: those marked `chosen` are ``array[draws][:, slots[chosen]]``."""
 
     chosen: np.ndarray
     array: np.ndarray

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -130,7 +130,7 @@ class FactorFit(RatingFit):
         """Narrow `eligible` to the items that a few draws can't rule out."""
         return shortlist(self, users, items, eligible, n, tilt)
 
-    def absorbed(self, merged: Ratings, new: Ratings) -> Self:
+    def absorbed(self, merged: Ratings, new: Ratings) -> "FactorFit":
         """Return the fit for `merged`, conditional on the stored draws."""
         from bayesrec.factor.update import absorbed
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -198,8 +198,8 @@ def checked_rank(rank: Any) -> int:
     """Return `rank` if it is a whole number within the limit."""
     if require_count("rank", rank) > MAX_RANK:
         raise InputError(
-            f"rank={rank} is past the limit of {MAX_RANK}: memory grows with its square and time with its cube. "
-            "Use a lower rank; 16 to 64 suit most data."
+            f"rank={rank} is past the limit of {MAX_RANK}: memory grows with its square and time with "
+            "its cube. Use a lower rank; 16 to 64 suit most data."
         )
     return int(rank)
 
@@ -236,7 +236,7 @@ class MatrixFactorization(FactorModel):
     user_noise: bool = True
     pattern_rank: int | None = None
     day_effect: bool = True
-    priors: FactorPriors = FactorPriors()
+    priors: FactorPriors = field(default_factory=FactorPriors)
 
     def __post_init__(self) -> None:
         if self.rank is not None:
@@ -268,7 +268,7 @@ class MatrixFactorization(FactorModel):
             self,
             rank=self.rank or (32 if large else 16),
             likelihood=suited if self.likelihood == "auto" else self.likelihood,
-            pattern_rank=(128 if large else 64) if self.pattern_rank is None else self.pattern_rank,
+            pattern_rank=(256 if large else 64) if self.pattern_rank is None else self.pattern_rank,
             day_effect=self.day_effect and ratings.times is not None,
         )
 

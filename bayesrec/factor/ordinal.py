@@ -18,7 +18,7 @@ def ordinal_forecast(
     levels: np.ndarray,
     by_draw: np.ndarray,
 ) -> np.ndarray:
-    """Turn `scores` (pairs, padded draws) into expected ratings; return the mean probabilities (pairs, levels).
+    """Turn `scores` (pairs, padded draws) into expected ratings; return probabilities (pairs, levels).
 
     Parameters
     ----------

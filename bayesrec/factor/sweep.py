@@ -200,7 +200,7 @@ class _SharedPrior:
 
 
 def _shares(side: Side, ratings_per_row: int, n_parts: int) -> list[tuple[int, int]]:
-    """Cut the rows into ranges of about equal work, at multiples of eight. A row costs as much as some ratings."""
+    """Cut the rows into ranges of about equal work, at multiples of eight."""
     work = side.starts + ratings_per_row * np.arange(len(side.starts))
     n_parts = max(1, min(n_parts, int(work[-1]) // 5_000))  # waking a thread costs more than a small share
     inner = np.searchsorted(work, work[-1] * np.arange(1, n_parts) / n_parts)

@@ -173,7 +173,7 @@ class TextbookFactorization(FactorModel):
         return {"likelihood": f"Normal({mean}, sd 1)", "factors": f"Normal(0, variance 1 / {self.penalty:g})"}
 
     def _arrays(self, ratings: Ratings) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """Return the arguments of `_cost_and_gradient`, for users' and items' factors stacked in one matrix."""
+        """Return the arguments of `_cost_and_gradient`, for users' factors stacked on items'."""
         centered = ratings.values - self.fixed_item_biases(ratings)[ratings.item_codes]
         return (
             ratings.user_codes.astype(np.int64),

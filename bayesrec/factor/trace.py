@@ -22,7 +22,7 @@ class _Trace:
     def __init__(self, tree: "xr.DataTree", data: Prepared) -> None:
         if "posterior" not in getattr(tree, "children", ()):
             raise InputError(
-                f"from_arviz needs the DataTree from pm.sample, with a posterior group, not {type(tree).__name__}."
+                f"from_arviz needs a DataTree with a posterior group, not {type(tree).__name__}."
             )
         self.posterior = tree["posterior"].to_dataset()
         sides = {
@@ -37,7 +37,8 @@ class _Trace:
             rows = Ids.from_labels(self.posterior[side].to_numpy()).codes(ids.labels[rated])
             if rows.min() < 0:
                 raise InputError(
-                    f"The trace lacks the {side} {ids.texts[rated][np.argmax(rows < 0)]!r}. Pass the ratings that it was sampled on."
+                    f"The trace lacks the {side} {ids.texts[rated][np.argmax(rows < 0)]!r}. "
+                    "Pass the ratings that it was sampled on."
                 )
             self.posterior = self.posterior.isel({side: rows})
 

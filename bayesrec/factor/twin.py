@@ -87,7 +87,7 @@ def _precision_and_root(name: str, variances: np.ndarray, priors: FactorPriors) 
     """Add a Wishart precision; return the matrix that gives rows of standard normals that precision."""
     degrees, inverse_scale = priors.wishart(variances)
     precision = pm.Wishart(name, nu=degrees, V=np.linalg.inv(inverse_scale))
-    return pt.linalg.solve_triangular(pt.linalg.cholesky(precision), np.eye(len(variances)), lower=True)
+    return pt.linalg.solve_triangular(pt.linalg.cholesky(precision), pt.eye(len(variances)), lower=True)
 
 
 def _rows(side: str, covariates: Covariates, rank: int, priors: FactorPriors) -> tuple[Any, Any]:

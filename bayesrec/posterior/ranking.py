@@ -62,7 +62,8 @@ class Request:
             like_threshold = scale.like_threshold
         elif not isinstance(like_threshold, Real) or not scale.low <= like_threshold <= scale.high:
             raise InputError(
-                f"like_threshold must lie on the scale, {scale.low:g} to {scale.high:g}, not {like_threshold!r}."
+                f"like_threshold must lie on the scale, {scale.low:g} to {scale.high:g}, "
+                f"not {like_threshold!r}."
             )
         eligibility = Eligibility.of(fit.ratings, candidates, exclude, include_rated)
         n = min(require_count("n", n), max(len(eligibility.items), 1))

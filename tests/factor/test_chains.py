@@ -60,8 +60,10 @@ import os, signal, sys
 import bayesrec as br
 from bayesrec.factor import chains, sweep
 plain, chains._LEG_SECONDS = sweep.Sweeper.sweep, 0
-sweep.Sweeper.sweep = lambda self, number: os.kill(os.getpid(), signal.SIGKILL) if number == 45 else plain(self, number)
-br.MatrixFactorization(rank=4).fit(br.datasets.simulate(300, 200, 15_000), checkpoint=sys.argv[1], checkpoint_every=0, **{RUN})
+die = lambda: os.kill(os.getpid(), signal.SIGKILL)
+sweep.Sweeper.sweep = lambda self, number: die() if number == 45 else plain(self, number)
+ratings = br.datasets.simulate(300, 200, 15_000)
+br.MatrixFactorization(rank=4).fit(ratings, checkpoint=sys.argv[1], checkpoint_every=0, **{RUN})
 """
 
 

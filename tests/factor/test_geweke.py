@@ -1,4 +1,4 @@
-"""Geweke's (2004) test: a chain that alternates sweeps with fresh data must keep the prior as its marginal."""
+"""Geweke's (2004) test: sweeps that alternate with fresh data must keep the prior as their marginal."""
 
 import numpy as np
 import pytest

@@ -44,7 +44,8 @@ def test_the_five_movies_get_wide_sensible_intervals():
     )
     assert table[["lower", "upper", "rating_lower", "rating_upper"]].stack().between(0, 5).all()
     assert (table["upper"] - table["lower"]).min() > 1.5
-    assert table["expected"]["Alice", "Love at last"] > table["expected"]["Carol", "Love at last"] + 0.5
+    love = table[table["item"] == "Love at last"].set_index("user")["expected"]
+    assert love["Alice"] - 0.4 > love["Eve"] > love["Dave"] + 0.4
 
 
 @pytest.mark.parametrize("levels", [(1, 2, 3, 4, 5), None])

@@ -71,7 +71,8 @@ def test_loading_runs_no_code(path, tmp_path):
 
 
 def save_again(path, accident):
-    code = f"import os, resource, signal, sys, bayesrec as br\nfit = br.load(sys.argv[1])\nfit.diagnose()\n{accident}\nfit.save(sys.argv[1])"
+    code = "import os, resource, signal, sys, bayesrec as br\nfit = br.load(sys.argv[1])\nfit.diagnose()\n"
+    code += f"{accident}\nfit.save(sys.argv[1])"
     return subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
 
 

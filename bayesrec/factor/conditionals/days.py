@@ -22,7 +22,7 @@ def summarize_days(
     means: np.ndarray,
     variances: np.ndarray,
 ) -> None:
-    """Reduce each day to one observation of its effect: its ratings' mean residual, and that mean's variance."""
+    """Reduce each day to one observation of its effect: its ratings' mean residual, with its variance."""
     day_of, day_starts, counts = days
     for day in range(day_starts[first], day_starts[last]):
         means[day] = 0.0

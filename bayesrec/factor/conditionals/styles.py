@@ -244,7 +244,7 @@ def draw_latent(
         for at in range(starts[user], end, LANES):
             middle = load(scores, at)
             low, high = _bounds(load(observed, at), middle, cutpoints, 1 / noise)
-            # Mirror a level above the score, so that the cumulative probabilities are small and keep their digits.
+            # Mirror a level above the score: small cumulative probabilities keep their digits.
             mirror = if_less(0.0, low + high, -1.0, 1.0)
             low, high = if_less(mirror, 0.0, 0.0 - high, low), if_less(mirror, 0.0, 0.0 - low, high)
             floor = normal.below(low, normal.tail_and_density(low)[0])

@@ -1,0 +1,68 @@
+"""Simulated, skewed catalogues of 2.5 and 25 million ratings, from a CSV file to a list."""
+
+import multiprocessing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+import pyarrow as pa
+import pyarrow.csv
+from measure import CORES, WORK, row, timed, warm_up
+
+import bayesrec as br
+
+SIZES = {"2.5 million": (16_000, 6_000, 2_500_000), "25 million": (160_000, 60_000, 25_000_000)}
+CSV, SAVED = WORK / "simulated.csv", WORK / "simulated.nc"
+
+
+def write(name: str) -> list[dict]:
+    """Write the ratings as a file with times."""
+    frame = br.datasets.simulate(*SIZES[name]).to_frame().astype({"time": "int64"})
+    pyarrow.csv.write_csv(pa.Table.from_pandas(frame), CSV)
+    return []
+
+
+def factor(name: str) -> list[dict]:
+    """Read, fit the default model briefly, save and recommend."""
+    warm_up()
+    read = timed(lambda: br.read_ratings(CSV))
+    model, options = (
+        br.MatrixFactorization(),
+        {"draws": 10, "thin": 1, "chains": 2, "cores": CORES, "random_seed": 0},
+    )
+    short = timed(lambda: model.fit(read.result, tune=0, **options)).seconds
+    fit = timed(lambda: model.fit(read.result, tune=20, **options))
+    return [
+        row(f"Read {name} ratings from CSV", read),
+        row(
+            f"Default model, 2 chains of 30 sweeps, {name}",
+            fit,
+            note=f"{(fit.seconds - short) / 40:.3f} s a sweep",
+        ),
+        row(f"Save that fit, {name}", timed(lambda: fit.result.save(SAVED))),
+        row(f"Load it and list for 100 users, {name}", timed(lambda: br.load(SAVED).recommend(range(100)))),
+    ]
+
+
+def naive_bayes(name: str) -> list[dict]:
+    """Fit default naive Bayes and ask it for probabilities and a list."""
+    ratings = br.read_ratings(CSV)
+    fit = timed(lambda: br.NaiveBayesCF().fit(ratings, random_seed=0))
+    pairs = ratings.take(slice(None, None, len(ratings) // 1000))
+    return [
+        row(f"Naive Bayes fit, {name}", fit),
+        row(f"Its probabilities for 1,000 pairs, {name}", timed(lambda: fit.result.predict_proba(pairs))),
+        row(
+            f"Its top 10 for one user, without uncertainty, {name}",
+            timed(lambda: fit.result.recommend(0, uncertainty=False)),
+        ),
+    ]
+
+
+def run() -> Iterator[dict]:
+    """Yield the rows, each stage from a process of its own so that its peak memory is its own."""
+    for name in SIZES:
+        for stage in (write, factor, naive_bayes):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                yield from pool.submit(stage, name).result()
+    CSV.unlink()
+    SAVED.unlink()

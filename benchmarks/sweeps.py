@@ -1,0 +1,58 @@
+"""One whole sweep of plain BPMF against SMURFF's, each on two threads."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import smurff
+from measure import CORES, Timing, plain, row, split, timed, warm_up
+from scipy.sparse import coo_matrix
+
+CASES = [("1M", 32), ("1M", 64), ("u1", 32), ("MovieTweetings", 32), ("Jester", 32)]
+
+
+def our_sweep(train: Any, rank: int, cores: int) -> Timing:
+    """Time a sweep as the difference between a longer and a shorter call of `fit`."""
+    sweeps = int(1.5e11 / (rank**2 * (len(train) + 30 * (train.n_users + train.n_items))))
+
+    def fit(tune: int) -> Timing:
+        options = {"draws": 1, "thin": 1, "chains": 1, "cores": cores, "random_seed": 0}
+        return timed(lambda: plain(rank).fit(train, tune=tune, **options), repeats=3)
+
+    short, long = fit(10), fit(10 + sweeps)
+    return long._replace(seconds=(long.seconds - short.seconds) / sweeps)
+
+
+def smurff_sweep(train: Any, rank: int) -> float:
+    """Time SMURFF's steps, with normal priors, adaptive noise and no test set."""
+    matrix = coo_matrix((train.values - train.values.mean(), (train.user_codes, train.item_codes)))
+    session = smurff.TrainSession(
+        num_latent=rank, num_threads=CORES, burnin=100, nsamples=1, seed=0, verbose=0
+    )
+    session.setTrain(matrix, smurff.AdaptiveNoise())
+    session.init()
+    session.step()
+    return timed(lambda: [session.step() for _ in range(3)], repeats=3).seconds / 3
+
+
+def matrix_multiply_rate() -> float:
+    """Return the float32 operations a second that BLAS reaches on all cores."""
+    matrix = np.ones((3000, 3000), np.float32)
+    return 2 * len(matrix) ** 3 / timed(lambda: matrix @ matrix, repeats=3).seconds
+
+
+def run() -> Iterator[dict]:
+    """Yield a row for each data set and rank."""
+    warm_up()
+    rate = matrix_multiply_rate()
+    for name, rank in CASES:
+        train = split(name)[0]
+        ours, size = our_sweep(train, rank, CORES), rank + 1
+        # Half a Gram matrix for each rating on each side, and a Cholesky factor for each row.
+        operations = 2 * len(train) * size * (size + 1) + (train.n_users + train.n_items) * size**3 / 3
+        note = (
+            f"{operations / ours.seconds / rate:.0%} of the matrix-multiply rate ({rate / 1e9:.0f} GFLOP/s)"
+        )
+        if name == "1M":
+            note += f"; two cores are {our_sweep(train, rank, 1).seconds / ours.seconds:.2f}x one"
+        yield row(f"Plain sweep, {name}, rank {rank}", ours, "SMURFF", smurff_sweep(train, rank), note)
