@@ -59,7 +59,7 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
     own = Ids.from_labels(labels)
     if len(ids) and not (ids.codes(own.labels) >= 0).any():
         raise InputError(
-            f"The feature table's ids ({quote_some(own.labels) or 'none'}) match none of those in the ratings "
+            f"The feature table's ids ({quote_some(own.labels) or 'none'}) match none in the ratings "
             f"({quote_some(ids.labels)}). Index the table by id, spelt as in the ratings."
         )
     ids = ids.extended(own.labels)
