@@ -131,6 +131,12 @@ def warn_of_unknown(ids: "Ids", given: Iterable[Any], role: str, flag: str) -> N
         )
 
 
+def warn_of_unknown_offers(items: "Ids", offered: dict[str, Any]) -> None:
+    """Name the candidates and exclusions that the fit lacks."""
+    for name, given in offered.items():
+        warn_of_unknown(items, given["item"] if given.ndim == 2 else given, "item", f"--{name}")
+
+
 def _rating_keywords(reading: Reading, scale: "Scale | None") -> dict[str, Any]:
     levels: Any = scale
     if scale is None and reading.levels is not None:

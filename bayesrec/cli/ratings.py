@@ -136,10 +136,7 @@ def recommend(
         if new is not None:
             inputs.warn_of_unknown(result.ratings.items, new.items.labels, "item", "--rated")
             result, chosen = result.update(new), new.users.labels
-        for name, given in offered.items():
-            inputs.warn_of_unknown(
-                result.ratings.items, given["item"] if given.ndim == 2 else given, "item", f"--{name}"
-            )
+        inputs.warn_of_unknown_offers(result.ratings.items, offered)
         table = result.recommend(
             inputs.as_in(result.ratings.users, users, "user") if users else chosen,
             n,

@@ -1,6 +1,7 @@
 """The commands classify and profiles."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,7 +30,7 @@ from bayesrec.cli.options import (
     option,
 )
 from bayesrec.cli.output import interval_name, show
-from bayesrec.cli.ratings import list_legend
+from bayesrec.cli.ratings import list_legend, require_policy
 from bayesrec.errors import InputError
 
 if TYPE_CHECKING:
@@ -114,8 +115,12 @@ def profiles(
     users: Users = None,
     n: Count = 10,
     by: Annotated[str, option("Rank by expected, lower, upper or thompson.", "POLICY")] = "expected",
-    words: Annotated[bool, option("List each --user's most telling words instead.", None, "--words")] = False,
+    words: Annotated[
+        bool, option("List each customer's most telling words instead.", None, "--words")
+    ] = False,
     uncertainty: Annotated[bool, option("Give intervals and p_top. It is faster without.")] = True,
+    new_events: Annotated[Path | None, option("Further events to take in first.", "FILE")] = None,
+    new_pages: Annotated[Path | None, option("New or rewritten pages to take in first.", "FILE")] = None,
     save: Save = None,
     user_column: UserColumn = None,
     item_column: ItemColumn = None,
@@ -137,30 +142,40 @@ def profiles(
 
     if is_saved_fit(file) != (pages is None):
         raise InputError("Name either a file of events and one of pages, or saved profiles alone.")
-    if words and not users:
-        raise InputError("--words lists a customer's words. Say whose with --user.")
-    names = inputs.titles_in(titles, files.encoding)
-    offered = inputs.offered_in(offering, files.encoding)
+    require_policy(by)
+    reading, interval = inputs.file_keywords(files), dataclasses.asdict(intervals)
+    columns = {"user": user_column, "item": item_column, "event": inputs.column(event_column)}
+    events_in = partial(read_events, **columns, **reading)
+    pages_in = partial(read_pages, item=page_column, text=text_column, **reading)
+    names, offered = inputs.titles_in(titles, files.encoding), inputs.offered_in(offering, files.encoding)
+    news = (new_events and events_in(new_events), new_pages and pages_in(new_pages))
+
+    if pages is None:
+        fit = models.loaded_fit(file, models.PROFILES, running)
+        settings.refuse_for_saved(file)
+    else:
+        model = models.chosen_model(None, models.PROFILES, settings)
+        fit = model.fit(events_in(file), pages_in(pages), **models.fit_keywords(model, settings, running))
+    fit = fit.update(*news) if new_events or new_pages else fit
+    _save(fit, save)
+
+    chosen = inputs.as_in(fit.ratings.users, users, "user") if users else None
+    if words:
+        _show_words(fit.top_words(chosen, n, **interval), output)
+        return
+    inputs.warn_of_unknown_offers(fit.ratings.items, offered)
     with models.connected(running.scheduler) as client:
-        if pages is None:
-            fit = models.loaded_fit(file, models.PROFILES, running)
-            settings.refuse_for_saved(file)
-        else:
-            model, reading = models.chosen_model(None, models.PROFILES, settings), inputs.file_keywords(files)
-            events = read_events(
-                file, user=user_column, item=item_column, event=inputs.column(event_column), **reading
-            )
-            texts = read_pages(pages, item=page_column, text=text_column, **reading)
-            fit = model.fit(events, texts, **models.fit_keywords(model, settings, running))
-        _save(fit, save)
-        interval = dataclasses.asdict(intervals)
-        if words:
-            _show_words(fit.top_words(users, n, **interval), output)
-            return
         table = fit.recommend(
-            users or None, n, by, **offered, **interval, uncertainty=uncertainty, client=client
+            chosen,
+            n,
+            by,
+            **offered,
+            **interval,
+            uncertainty=uncertainty,
+            random_seed=running.seed,
+            client=client,
         )
-        show(inputs.with_titles(table, names), output, list_legend(table, "P(like)"))
+    show(inputs.with_titles(table, names), output, list_legend(table, "P(like)"))
 
 
 def _save(fit: Any, path: Path | None) -> None:

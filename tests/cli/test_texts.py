@@ -56,3 +56,25 @@ def test_attributes(cli):
     sunny, foggy = cli(line + " --label-column play").rows
     assert (sunny["label"], sunny["probability"]) == ("yes", pytest.approx(3 / 4))
     assert not foggy["known"]
+
+
+def test_profiles_from_files_then_from_their_saved_fit(cli):
+    pages = pd.Series(
+        {"tea": "green tea 绿茶", "pot": "tea pot 茶壶", "ball": "foot ball", "net": "ball net"}
+    )
+    events = pd.DataFrame({"user": [7, 8], "item": ["tea", "ball"], "event": ["buy", "view"]})
+    pages.rename_axis("item").rename("text").to_csv("pages.csv")
+    events.to_json("events.jsonl", orient="records", lines=True)
+    fit = br.InterestProfiles().fit(events, pages, random_seed=0)
+
+    rows = cli("profiles events.jsonl pages.csv -u 7 -n 2 --save shop.nc --format json").rows
+    assert rows == fit.recommend(7, 2).to_dict("records")
+    assert rows[0]["item"] == "pot"
+    assert cli("profiles shop.nc -u 8 --words --format json").rows == fit.top_words(8).to_dict("records")
+
+    Path("today.csv").write_text("user,item\n9,net\n")
+    Path("arrivals").mkdir()
+    Path("arrivals/goal.html").write_text("<p>goal <b>ball net</b></p>")
+    (row,) = cli("profiles shop.nc -u 9 -n 1 --new-events today.csv --new-pages arrivals --format json").rows
+    assert (row["item"], row["known_user"]) == ("goal.html", True)
+    cli("profiles events.jsonl").refused("pages")
