@@ -124,3 +124,9 @@ def _probabilities(
         for draw in range(n_draws):
             result[row, draw] = 1.0 / result[row, draw]
     return result
+
+
+def log_share_cumulants(cells: np.ndarray, total: float, extra: float = 0.0) -> Cumulants:
+    """Return the cumulants of the log shares of some `cells` of a Dirichlet whose cells sum to `total`."""
+    own, whole = (log_gamma_cumulants(shape, extra) for shape in (cells, np.array([total], np.float64)))
+    return Cumulants(*(own[order] - whole[order] for order in range(3)))

@@ -87,7 +87,7 @@ class Scorer:
             np.zeros_like(kinds) if self.is_text else kinds,
             np.sqrt(rows) if self.weighted else np.ones(len(rows)),
             self.class_prior(self.class_sizes),
-            # Tempering is learnt for log posterior means. Raw log draws of nearly empty cells lie far below them.
+            # Tempering is learnt for log posterior means; raw log draws of near-empty cells lie far below.
             extra=float(self.calibrate),
         )
 

@@ -105,12 +105,12 @@ class Shares:
     def draws(self, key: np.uint64, keys: np.ndarray, features: np.ndarray, n_draws: int) -> np.ndarray:
         """Return draws (features, draws, classes) of log shares. `keys` (all features,) key the streams.
 
-        A share is a gamma number over the sum of its group's. That sum holds the group's commonest features
+        A share is a gamma number over the sum of its group's. That sum holds the commonest features
         one by one and the others as one more gamma number, so it is the same whatever is asked for.
         """
         from scipy.special import digamma
 
-        own = _log_gammas(key, keys[features], self.concentration(features) + self.extra, n_draws)
+        own = keyed_log_gammas(key, keys[features], self.concentration(features) + self.extra, n_draws)
         for group in np.unique(self.groups[features]).tolist():
             own[self.groups[features] == group] -= self._log_normalisers(key, keys, group, n_draws)
         if self.extra:
@@ -128,7 +128,7 @@ class Shares:
             shapes, streams = np.vstack([shapes, rest]), np.append(streams, ~streams[0])
         total = np.full((n_draws, shapes.shape[1]), -np.inf)
         for rows in batches(len(streams), _BLOCK_CELLS // total.size):
-            total = np.logaddexp(total, _log_sum(_log_gammas(key, streams[rows], shapes[rows], n_draws)))
+            total = np.logaddexp(total, _log_sum(keyed_log_gammas(key, streams[rows], shapes[rows], n_draws)))
         return total
 
     def log_marginal_likelihood(self) -> float:
@@ -149,7 +149,8 @@ def _log_sum(logs: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _log_gammas(key: np.uint64, streams: np.ndarray, shapes: np.ndarray, n_draws: int) -> np.ndarray:
+def keyed_log_gammas(key: np.uint64, streams: np.ndarray, shapes: np.ndarray, n_draws: int) -> np.ndarray:
+    """Return log gamma draws (streams, draws, classes) for `shapes` (streams, classes)."""
     logs = np.empty((len(streams), n_draws, shapes.shape[1]))
     for row in range(len(streams)):
         for label in range(shapes.shape[1]):

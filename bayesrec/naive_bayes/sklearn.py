@@ -11,7 +11,7 @@ from bayesrec.naive_bayes.tokens import Tokenizer
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
-    """`TextNaiveBayes`, with the same parameters, for ``Pipeline`` and ``cross_val_score``. It takes raw texts.
+    """`TextNaiveBayes`, with the same parameters, for ``Pipeline`` and ``cross_val_score``.
 
     Attributes
     ----------

@@ -45,6 +45,16 @@ def test_separable_data_is_no_surer_than_the_rule_of_succession(n_rows):
     assert sure == pytest.approx((n_rows + 1) / (n_rows + 2), abs=1e-3)
 
 
+def test_outliers_become_doubt_and_leave_the_scale_alone():
+    rng = np.random.default_rng(0)
+    scores = 8 * rng.normal(size=(8000, 4))
+    outcomes = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    outcomes[:400] = rng.integers(4, size=400)
+    found = fit_tempering([Evidence(np.zeros(4), scores, np.ones(8000))], outcomes, outliers=True)
+    assert found.doubt == pytest.approx(0.05, abs=0.012)
+    assert found.scale[0] == pytest.approx(1.0, abs=0.15)
+
+
 def test_identity_is_bayes_rule():
     source = Evidence(np.log([0.2, 0.8]), np.log([[0.5, 0.25]]), np.array([7]))
     np.testing.assert_allclose(Tempering.identity(2).probabilities([source]), [[1 / 3, 2 / 3]])

@@ -1,0 +1,215 @@
+"""Queries of interest profiles: P(like), its draws, new pages and a customer's words."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesrec.data.ratings import group_rows
+from bayesrec.naive_bayes.catalogue import Catalogue, History
+from bayesrec.naive_bayes.moments import interval_of, log_share_cumulants
+from bayesrec.naive_bayes.shares import keyed_log_gammas
+from bayesrec.naive_bayes.tempering import Tempering
+from bayesrec.naive_bayes.tokens import as_texts
+from bayesrec.posterior.eligibility import distinct_ids
+from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
+from bayesrec.posterior.pairs import Pairs
+from bayesrec.posterior.predictive import LevelDistribution
+from bayesrec.posterior.rating_fit import ALL_DRAWS, RatingFit
+from bayesrec.runtime.compiled import kernel
+from bayesrec.runtime.limits import require_count
+from bayesrec.runtime.streams import branch, normal, stream_key
+
+_WEIGHT_STREAM, _APPEAL_STREAM = 2004, 2005
+
+
+@kernel
+def _keyed_normals(key: np.uint64, streams: np.ndarray, n_draws: int) -> np.ndarray:
+    normals = np.empty((n_draws, len(streams)), np.float32)
+    for draw in range(n_draws):
+        for column in range(len(streams)):
+            normals[draw, column] = normal(branch(key, streams[column]), draw)
+    return normals
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ProfilePosterior(RatingFit):
+    """P(like) for each customer and page.
+
+    A draw gives a customer's opened pages gamma-distributed weights (the Bayesian bootstrap, to first order),
+    and each page a normal term, with variance 1 / (1 + pages opened), for what those pages don't show.
+
+    Attributes
+    ----------
+    weights : ndarray (ratings,)
+        What each opened page counts for.
+    """
+
+    weights: np.ndarray
+    catalogue: Catalogue
+    tempering: Tempering
+
+    def history(self, user: int) -> History:
+        """Return what the customer with this code opened; nothing if the code is negative."""
+        starts, order = self.ratings.by_user
+        rows = order[starts[user] : starts[user + 1]] if user >= 0 else order[:0]
+        return History(self.ratings.item_codes[rows], self.weights[rows])
+
+    def expected(self, pairs: Pairs) -> np.ndarray:
+        """Return P(like), of shape (pairs,). It is a half for an unknown customer or page."""
+        log_odds = np.zeros(len(pairs))
+        for user, rows in _by_user(pairs):
+            history, rows = self.history(user), rows[pairs.items[rows] >= 0]
+            log_odds[rows] = self._tempered(history, self.catalogue.scores(history, pairs.items[rows]))
+        return self._probability(log_odds)
+
+    def expected_draws(self, pairs: Pairs, draws: slice = ALL_DRAWS) -> np.ndarray:
+        """Return draws of P(like), of shape (pairs, draws)."""
+        log_odds = np.empty((len(pairs), len(range(self.run.total)[draws])))
+        for user, rows in _by_user(pairs):
+            log_odds[rows] = self._drawer(user, pairs.items[rows])(draws).T
+        return self._probability(log_odds)
+
+    def score_grid(self, users: np.ndarray, items: np.ndarray) -> Callable[[slice], np.ndarray]:
+        """Return a function from chosen draws to log odds of shape (draws, users, items)."""
+        drawers = [self._drawer(user, items) for user in users]
+        return lambda draws: np.stack([drawer(draws) for drawer in drawers], axis=1)
+
+    def predictive(self, pairs: Pairs) -> LevelDistribution:
+        """Return the probabilities of dislike and like."""
+        return self._on_levels(self.expected(pairs))
+
+    def draw_predictive(self, pairs: Pairs) -> LevelDistribution:
+        """Return the probabilities of dislike and like in each draw."""
+        return self._on_levels(self.expected_draws(pairs).ravel())
+
+    def score_pages(
+        self, user: Any, pages: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
+    ) -> pd.DataFrame:
+        """Return ``expected, lower, upper`` of P(like), and ``known``, for pages outside the catalogue."""
+        interval, catalogue = Interval(ci_prob, ci_kind), self.catalogue
+        code = int(self.ratings.users.codes([user])[0])
+        history, tables = self.history(code), []
+        for bags in self.model.bags(as_texts(pages), self.cores):
+            matrix, terms = bags.within(catalogue.features)
+            scoring, known = catalogue.normalised(matrix), matrix.sum(axis=1) > 0
+            center, influence = self._linearised(history, terms, scoring, own_page=False)
+            appeal = self._appeal_of(matrix.astype(np.uint64) @ catalogue.features.keys[terms])
+            log_odds = (
+                center * known + self._shifts(code, history) @ influence.T + _appeal_sd(history) * appeal
+            )
+            lower, upper = interval.of(self._probability(log_odds.T))
+            expected = self._probability(center * known)
+            tables.append(
+                pd.DataFrame({"expected": expected, "lower": lower, "upper": upper, "known": known})
+            )
+        table = pd.concat(tables, ignore_index=True)
+        table = table.set_axis(pages.index) if isinstance(pages, pd.Series) else table
+        table.attrs = interval.attrs
+        return table
+
+    def top_words(
+        self, users: Any = None, n: int = 10, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
+    ) -> pd.DataFrame:
+        """Return ``user, word, weight, lower, upper`` for the `n` words that most mark each customer's pages.
+
+        The weight is the log of the word's share in like over that in dislike. No events give no rows.
+        """
+        interval, n, catalogue = Interval(ci_prob, ci_kind), require_count("n", n), self.catalogue
+        known, extra = self.ratings.users, float(self.model.calibrate)
+        codes, labels = distinct_ids(known, known.labels if users is None else users)
+        owners, chosen, numbers = [], [np.zeros(0, np.int64)], [np.zeros((3, 0))]
+        for position, code in enumerate(codes):
+            history = self.history(code)
+            terms = np.unique(catalogue.matrix[history.pages].indices)
+            found = catalogue.contrast(history, terms, own_page=False)
+            best = np.argsort(-found.log_ratio, kind="stable")[:n]
+            like = log_share_cumulants(found.like[best], found.like_total, extra)
+            ratio = like.plus(log_share_cumulants(found.dislike[best], found.dislike_total, extra), -1.0)
+            owners += [position] * len(best)
+            chosen.append(terms[best])
+            numbers.append(np.vstack([found.log_ratio[best], *interval_of(ratio, interval, self.run.total)]))
+        words = self.model.encoder_for().spell(catalogue.features.take(np.concatenate(chosen)))
+        ends = dict(zip(("weight", "lower", "upper"), np.hstack(numbers), strict=True))
+        table = pd.DataFrame({"user": labels[np.array(owners, np.int64)], **words, **ends})
+        table.attrs = interval.attrs
+        return table
+
+    def _drawer(self, user: int, items: np.ndarray) -> Callable[[slice], np.ndarray]:
+        """Return a function from chosen draws to the log odds (draws, items)."""
+        history, catalogue, known = self.history(user), self.catalogue, items >= 0
+        center, influence = self._linearised(history, catalogue.terms, catalogue.scoring[items * known])
+        center, influence = center * known, influence * known[:, None]
+        shifts, sd = self._shifts(user, history), _appeal_sd(history)
+        is_whole = np.array_equal(items, np.arange(self.ratings.n_items))
+        appeal = (
+            self._appeal
+            if is_whole
+            else self._appeal_of(np.where(known, self._page_keys[items * known], items.astype(np.uint64)))
+        )
+        return lambda draws: center + shifts[draws] @ influence.T + sd * appeal[draws]
+
+    def _linearised(
+        self, history: History, terms: np.ndarray, scoring: Any, own_page: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        contrast = self.catalogue.contrast(history, terms, own_page)
+        influence = self.catalogue.influence(history, contrast, terms, scoring)
+        weight = self.tempering.likelihood_weight(np.array(len(history.pages)))
+        return self._tempered(history, scoring @ contrast.log_ratio), weight * influence
+
+    def _tempered(self, history: History, scores: np.ndarray) -> np.ndarray:
+        if len(history.pages) == 0:
+            return np.zeros(len(scores))
+        dislike, like = self.tempering.offset
+        return like - dislike + self.tempering.likelihood_weight(np.array(len(history.pages))) * scores
+
+    def _shifts(self, user: int, history: History) -> np.ndarray:
+        """Return how far each opened page's weight is from its mean, of shape (draws, opened)."""
+        key, streams = stream_key(self.run.seed, _WEIGHT_STREAM, user), self._page_keys[history.pages]
+        logs = keyed_log_gammas(key, streams, np.ones((len(streams), 1)), self.run.total)[:, :, 0]
+        return np.expm1(logs.T) * history.weights
+
+    @cached_property
+    def _page_keys(self) -> np.ndarray:
+        return pd.util.hash_array(self.ratings.items.texts.to_numpy())
+
+    @cached_property
+    def _appeal(self) -> np.ndarray:
+        return self._appeal_of(self._page_keys)
+
+    def _appeal_of(self, streams: np.ndarray) -> np.ndarray:
+        return _keyed_normals(stream_key(self.run.seed, _APPEAL_STREAM), streams, self.run.total)
+
+    def _probability(self, log_odds: np.ndarray) -> np.ndarray:
+        from scipy.special import expit
+
+        return self.tempering.hedge(expit(log_odds))
+
+    def _on_levels(self, like: np.ndarray) -> LevelDistribution:
+        return LevelDistribution(np.column_stack([1.0 - like, like]), self.ratings.scale)
+
+    def data_checksum(self) -> str:
+        """Return the SHA-256 of the events and the pages' terms."""
+        parts = self.ratings.checksum().encode(), self.weights.tobytes(), self.catalogue.hashes.tobytes()
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+    def describe(self) -> dict[str, str]:
+        """Return the lines that printing shows."""
+        data = self.ratings
+        sizes = f"{len(data):,} pages opened by {data.n_users:,} customers, among {data.n_items:,} pages"
+        return super().describe() | {"data": sizes, "diagnostics": "independent draws"}
+
+
+def _appeal_sd(history: History) -> float:
+    return (1.0 + len(history.pages)) ** -0.5
+
+
+def _by_user(pairs: Pairs) -> Iterator[tuple[int, np.ndarray]]:
+    codes, users = pd.factorize(pairs.users)
+    starts, order = group_rows(codes, len(users))
+    for number, user in enumerate(users.tolist()):
+        yield user, order[starts[number] : starts[number + 1]]

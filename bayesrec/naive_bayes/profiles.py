@@ -1,0 +1,224 @@
+"""Interest profiles: a like-or-dislike text classifier for each customer of a site."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import vstack
+
+from bayesrec.data.ids import Ids, quote_some
+from bayesrec.data.ratings import Ratings, pair_keys
+from bayesrec.data.readers import read_events
+from bayesrec.data.scale import Scale
+from bayesrec.errors import DataWarning, InputError
+from bayesrec.naive_bayes.bags import Bags, Features, united
+from bayesrec.naive_bayes.catalogue import Catalogue, calibration_users
+from bayesrec.naive_bayes.markup import page_text
+from bayesrec.naive_bayes.profile_fit import ProfilePosterior
+from bayesrec.naive_bayes.tally import along, renumbered, sparse_from, sparse_group
+from bayesrec.naive_bayes.tempering import Tempering
+from bayesrec.naive_bayes.text import TextModel
+from bayesrec.naive_bayes.tokens import Tokenizer, as_texts
+from bayesrec.posterior.model import Run, Seed
+from bayesrec.posterior.storage import Snapshot
+from bayesrec.runtime.limits import require_choice, require_positive
+from bayesrec.runtime.workers import spread
+
+_PURCHASE = r"\s*(?:buy|bought|purchase|order|checkout|transaction|paid|购|已购|买|下单|支付)"
+
+
+@dataclass(frozen=True, repr=False)
+class InterestProfiles(TextModel):
+    """Ranks pages by how much they resemble those that a customer opened.
+
+    Parameters
+    ----------
+    alpha : float
+        The prior's count for an average term.
+    ngrams, binary, tokenizer
+        As in `TextNaiveBayes`.
+    calibrate : bool
+        Centre the prior on the catalogue, leave a page's own words out of dislike when scoring it, and temper
+        by leave-one-out. False gives the textbook formula.
+    purchase_weight : float
+        How many browsed pages one bought page counts for.
+    """
+
+    alpha: float = 0.2
+    ngrams: int = 2
+    binary: bool = True
+    calibrate: bool = True
+    purchase_weight: float = 2.0
+    tokenizer: Tokenizer | None = None
+
+    def __post_init__(self) -> None:
+        require_positive("alpha", self.alpha)
+        require_positive("purchase_weight", self.purchase_weight)
+        require_choice("calibrate", self.calibrate, (True, False))
+        self.check_terms()
+
+    @classmethod
+    def textbook(cls, alpha: float = 1) -> Self:
+        """Return the classic model: counts of single tokens, with Laplace smoothing."""
+        return cls(alpha, ngrams=1, binary=False, calibrate=False, purchase_weight=1.0)
+
+    def fit(
+        self,
+        events: Any,
+        pages: Any,
+        *,
+        draws: int = 100,
+        chains: int = 2,
+        cores: int | None = None,
+        random_seed: Seed = None,
+        progressbar: bool = False,
+    ) -> "ProfileFit":
+        """Return the customers' profiles.
+
+        Parameters
+        ----------
+        events : DataFrame
+            Columns ``user``, ``item`` and optionally ``event``. Events that start with "buy", "bought",
+            "purchase", "order" or "购" are purchases. A page opened twice counts once.
+        pages : Series or dict
+            Text or HTML, indexed by item.
+        draws, chains, cores, random_seed, progressbar
+            As in `TextNaiveBayes.fit`.
+        """
+        run, log = Run.checked(draws, chains, random_seed), read_events(events)
+        items, texts = _read_pages(pages)
+        catalogue = self.catalogued(self.bags(texts, cores))
+        if catalogue.matrix.nnz == 0:
+            raise InputError("The pages hold no text. Pass a Series of text indexed by item.")
+        if (items.codes(log["item"].unique()) < 0).all():
+            raise InputError(
+                f"No event is about a page: events have items such as {quote_some(log['item'])} and pages "
+                f"{quote_some(items.labels)}. Index the pages by item."
+            )
+        users, nothing = Ids.encode(log["user"])[0], np.zeros(0, np.int32)
+        blank = ProfileFit(
+            model=self,
+            run=run,
+            cores=cores,
+            ratings=Ratings(users, items, nothing, nothing, np.zeros(0), None, Scale(0.0, 1.0, (0.0, 1.0))),
+            weights=np.zeros(0),
+            catalogue=catalogue,
+            tempering=Tempering.identity(2),
+        )
+        return blank.with_events(log)
+
+    def bags(self, pages: list[str], cores: int | None) -> list[Bags]:
+        """Return the terms of `pages`, in batches."""
+        encoder = self.encoder_for()
+        return spread(type(encoder).bags, encoder, encoder.pieces(map(page_text, pages)), cores=cores)
+
+    def catalogued(self, parts: list[Bags]) -> Catalogue:
+        """Join batches of pages."""
+        features, positions = united([part.features for part in parts])
+        matrices = (
+            renumbered(part.matrix.tocsr(), at, len(features.keys))
+            for part, at in zip(parts, positions, strict=True)
+        )
+        return Catalogue(vstack(list(matrices), format="csr"), features, self.alpha, self.calibrate)
+
+    def describe(self) -> dict[str, str]:
+        """Return the lines that printing shows."""
+        shape = " x relative sqrt(catalogue frequency)" if self.calibrate else ""
+        return {
+            "likelihood": f"multinomial, on {self.describe_terms()}",
+            "classes": f"opened pages (bought x {self.purchase_weight:g}) against the rest, at even odds",
+            "word shares": f"Dirichlet({self.alpha:g}{shape})",
+            "calibration": "tempered by leave-one-out" if self.calibrate else "none: the textbook formula",
+        }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ProfileFit(ProfilePosterior):
+    """The posterior of `InterestProfiles`. Its ratings are the opened pages, and ``expected`` is P(like)."""
+
+    model_class = InterestProfiles
+
+    def update(self, events: Any = None, pages: Any = None) -> Self:  # type: ignore[override]
+        """Return a new fit that also knows these `events`, and these new or rewritten `pages`."""
+        fit = self
+        if pages is not None:
+            (given, texts), old = _read_pages(pages), self.catalogue
+            items = self.ratings.items.extended(given.labels)
+            both = self.model.catalogued(
+                [Bags(old.matrix, old.features), *self.model.bags(texts, self.cores)]
+            )
+            rows = np.arange(len(items))
+            rows[items.codes(given.labels)] = self.ratings.n_items + np.arange(len(given))
+            matrix = both.matrix[rows]
+            used = np.unique(matrix.indices)
+            catalogue = replace(both, matrix=matrix[:, used], features=both.features.take(used))
+            fit = replace(self, ratings=replace(self.ratings, items=items), catalogue=catalogue)
+        is_empty = events is None or (hasattr(events, "columns") and len(events) == 0)
+        return fit.with_events(pd.DataFrame({"user": [], "item": []}) if is_empty else read_events(events))
+
+    def with_events(self, log: pd.DataFrame) -> Self:
+        """Add a table from `read_events`, and calibrate anew."""
+        old = self.ratings
+        users, items = old.users.extended(log["user"]), old.items.codes(log["item"])
+        known = items >= 0
+        if not known.all():
+            warnings.warn(
+                f"{(~known).sum():,} events are about items without a page, such as "
+                f"{quote_some(log['item'][~known])}, and were left out.",
+                DataWarning,
+                stacklevel=3,
+            )
+        weights = np.ones(len(log))
+        if "event" in log:
+            weights[log["event"].str.match(_PURCHASE, case=False).to_numpy(bool)] = self.model.purchase_weight
+        user_codes = np.r_[old.user_codes, users.codes(log["user"])[known]].astype(np.int32)
+        item_codes = np.r_[old.item_codes, items[known]].astype(np.int32)
+        weights = np.r_[self.weights, weights[known]]
+        order = np.argsort(weights == 1.0, kind="stable")  # a purchase stands over a visit
+        kept = order[np.unique(pair_keys(user_codes, item_codes)[order], return_index=True)[1]]
+        ratings = Ratings(
+            users, old.items, user_codes[kept], item_codes[kept], np.ones(len(kept)), None, old.scale
+        )
+        fit = replace(self, ratings=ratings, weights=weights[kept])
+        if not self.model.calibrate:
+            return fit
+        chosen = calibration_users(ratings.by_user.starts, fit.catalogue.hashes[ratings.item_codes])
+        return replace(fit, tempering=fit.catalogue.tempering([fit.history(user) for user in chosen]))
+
+    def with_tokenizer(self, tokenizer: Tokenizer) -> Self:
+        """Return this fit with its own `tokenizer` back in place, which new pages need after loading."""
+        return replace(self, model=self.model.with_tokenizer(tokenizer))
+
+    def snapshot(self) -> Snapshot:
+        """Add the pages' terms, the events' weights and the tempering."""
+        snapshot = super().snapshot()
+        snapshot.header["tempering"] = vars(self.tempering)
+        snapshot.groups |= {
+            "features": self.catalogue.features.to_arrays(),
+            "pages": sparse_group(self.catalogue.matrix),
+            "events": along("row", {"weight": self.weights}),
+        }
+        return snapshot
+
+    @classmethod
+    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
+        """Rebuild what `snapshot` added."""
+        settings = snapshot.header["manifest"]["settings"]
+        features = Features.from_arrays(snapshot.arrays("features"))
+        matrix = sparse_from(snapshot.arrays("pages"), len(features.keys))
+        return super().restored_fields(snapshot) | {
+            "weights": snapshot.arrays("events")["weight"],
+            "catalogue": Catalogue(matrix, features, settings["alpha"], settings["calibrate"]),
+            "tempering": Tempering.from_settings(snapshot.header["tempering"]),
+        }
+
+
+def _read_pages(pages: Any) -> tuple[Ids, list[str]]:
+    """Return the items in their usual order, and their texts."""
+    if not isinstance(pages, pd.Series | dict):
+        raise InputError(f"pages must be a Series of text indexed by item, not a {type(pages).__name__}.")
+    pages = pd.Series(pages)
+    items, codes = Ids.encode(Ids.from_labels(pages.index).labels)
+    return items, as_texts(pages.iloc[np.argsort(codes)])
