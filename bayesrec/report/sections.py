@@ -113,7 +113,7 @@ def example_lists(fit: RatingFit, users: Any, n: int, by: str, titles: Any, inte
     for code, user in zip(*distinct_ids(data.users, users), strict=True):
         listed = described_list(fit, user, n, by, titles, interval)
         parts += [tag("h3", f"User {user}"), _note(_history(data, code, titles)), _list(listed, data.scale)]
-    return _section("Example lists", *parts)
+    return _section("Example lists", *parts) if len(parts) > 1 else Markup()
 
 
 def diagnostics(fit: RatingFit) -> Markup:
