@@ -100,8 +100,10 @@ class Catalogue:
     def influence(self, history: History, contrast: Contrast, terms: np.ndarray, scoring: Any) -> np.ndarray:
         """Return how each score moves with the weight of each opened page, of shape (scores, opened)."""
         opened = self.matrix[history.pages]
-        shared = (scoring @ (opened[:, terms] / contrast.like).T).toarray()
-        return shared - np.outer(scoring.sum(axis=1), opened.sum(axis=1) / contrast.like_total)
+        held = opened[:, terms]
+        used = np.unique(held.indices)
+        shared = scoring[:, used] @ (held[:, used].toarray() / contrast.like[used]).T
+        return shared - np.outer(scoring @ np.ones(len(terms)), opened.sum(axis=1) / contrast.like_total)
 
     def tempering(self, histories: list[History]) -> Tempering:
         """Learn to tell opened pages, each left out in turn, from unopened ones at even odds."""

@@ -142,16 +142,22 @@ class ProfilePosterior(RatingFit):
     def _drawer(self, user: int, items: np.ndarray) -> Callable[[slice], np.ndarray]:
         """Return a function from chosen draws to the log odds (draws, items)."""
         history, catalogue, known = self.history(user), self.catalogue, items >= 0
-        center, influence = self._linearised(history, catalogue.terms, catalogue.scoring[items * known])
-        center, influence = center * known, influence * known[:, None]
-        shifts, sd = self._shifts(user, history), _appeal_sd(history)
-        is_whole = np.array_equal(items, np.arange(self.ratings.n_items))
-        appeal = (
-            self._appeal
-            if is_whole
-            else self._appeal_of(np.where(known, self._page_keys[items * known], items.astype(np.uint64)))
-        )
-        return lambda draws: center + shifts[draws] @ influence.T + sd * appeal[draws]
+        if np.array_equal(items, np.arange(self.ratings.n_items)):
+            scoring, appeal = catalogue.scoring, self._appeal
+        else:
+            scoring = catalogue.scoring[items * known]
+            appeal = self._appeal_of(np.where(known, self._page_keys[items * known], items.astype(np.uint64)))
+        center, influence = self._linearised(history, catalogue.terms, scoring)
+        center, slopes = (center * known).astype(np.float32), (influence.T * known).astype(np.float32)
+        shifts, sd = self._shifts(user, history).astype(np.float32), _appeal_sd(history)
+
+        def log_odds(draws: slice) -> np.ndarray:
+            total = shifts[draws] @ slopes
+            total += center
+            total += sd * appeal[draws]
+            return total
+
+        return log_odds
 
     def _linearised(
         self, history: History, terms: np.ndarray, scoring: Any, own_page: bool = True

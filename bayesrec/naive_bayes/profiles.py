@@ -69,7 +69,7 @@ class InterestProfiles(TextModel):
         events: Any,
         pages: Any,
         *,
-        draws: int = 100,
+        draws: int = 50,
         chains: int = 2,
         cores: int | None = None,
         random_seed: Seed = None,
@@ -140,7 +140,7 @@ class ProfileFit(ProfilePosterior):
 
     model_class = InterestProfiles
 
-    def update(self, events: Any = None, pages: Any = None) -> Self:  # type: ignore[override]
+    def update(self, events: Any = None, pages: Any = None) -> Self:
         """Return a new fit that also knows these `events`, and these new or rewritten `pages`."""
         fit = self
         if pages is not None:

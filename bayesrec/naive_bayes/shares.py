@@ -103,7 +103,7 @@ class Shares:
         return Cumulants(*sums)
 
     def draws(self, key: np.uint64, keys: np.ndarray, features: np.ndarray, n_draws: int) -> np.ndarray:
-        """Return draws (features, draws, classes) of log shares. `keys` (all features,) key the streams.
+        """Return log shares (features, draws, classes). `keys` (all features,) key the streams.
 
         A share is a gamma number over the sum of its group's. That sum holds the commonest features
         one by one and the others as one more gamma number, so it is the same whatever is asked for.

@@ -36,7 +36,7 @@ class Evidence(NamedTuple):
 
     log_prior: np.ndarray
     log_likelihood: np.ndarray
-    count: np.ndarray
+    count: np.ndarray  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)

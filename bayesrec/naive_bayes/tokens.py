@@ -87,7 +87,7 @@ def _bounds(pieces: Sequence[Any]) -> np.ndarray:
 
 
 def _apply(tokenizer: Tokenizer, texts: Sequence[str]) -> Tokens:
-    pieces = []
+    pieces: list[list[Any]] = []
     for text in texts:
         result = tokenizer(text)
         tokens = list(result) if isinstance(result, Iterable) and not isinstance(result, str) else [None]

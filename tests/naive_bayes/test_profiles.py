@@ -70,7 +70,7 @@ def test_updating_saving_and_batching_change_nothing(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(br.load(tmp_path / "fit.nc").recommend(), fit.recommend())
     together, alone = (fit.to_arviz(given).posterior["expected_rating"] for given in (pairs, pairs[2:3]))
-    np.testing.assert_allclose(together[..., 2], alone[..., 0])
+    np.testing.assert_allclose(together[..., 2], alone[..., 0], atol=1e-6)
 
 
 def test_events_without_pages():
@@ -78,3 +78,15 @@ def test_events_without_pages():
         br.InterestProfiles().fit(pd.DataFrame({"user": 1, "item": ["tea", "gone"]}), PAGES)
     with pytest.raises(br.InputError, match="Index the pages by item"):
         br.InterestProfiles().fit(EVENTS, PAGES.reset_index(drop=True))
+
+
+def test_headline_readers_get_their_topics(real_data):
+    path = real_data / "text" / "thucnews-titles-train.tsv"
+    headlines, rng = pd.read_csv(path, sep="\t", names=["text", "topic"], quoting=3), np.random.default_rng(0)
+    wanted = np.array([headlines["topic"].isin(rng.choice(10, 2, replace=False)) for _ in range(100)])
+    read = np.ravel([rng.choice(np.flatnonzero(row), 10, replace=False) for row in wanted])
+    fit = br.InterestProfiles().fit(
+        pd.DataFrame({"user": np.arange(1000) // 10, "item": read}), headlines["text"]
+    )
+    lists = fit.recommend(uncertainty=False)
+    assert wanted[lists["user"], lists["item"]].mean() >= 0.87
