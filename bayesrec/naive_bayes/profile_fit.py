@@ -87,6 +87,10 @@ class ProfilePosterior(RatingFit):
         """Return the probabilities of dislike and like in each draw."""
         return self._on_levels(self.expected_draws(pairs).ravel())
 
+    def known(self, pairs: Pairs) -> dict[str, np.ndarray]:
+        """Return the flags. A page is known by its text, whether or not anyone opened it."""
+        return super().known(pairs) | {"known_item": pairs.items >= 0}
+
     def score_pages(
         self, user: Any, pages: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
     ) -> pd.DataFrame:

@@ -90,7 +90,7 @@ class Shares:
         return total
 
     def cumulants(self, entries: Entries) -> Cumulants:
-        """Return the posterior cumulants (rows, classes) of each row's sum of its entries times log shares."""
+        """Return the cumulants (rows, classes) of each row's sum of its entries times log shares."""
         matrix, features = entries
         mass = (matrix @ self._membership[features]).toarray()
         sums = [-(mass ** (order + 1)) @ part for order, part in enumerate(self._total_cumulants)]
