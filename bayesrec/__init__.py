@@ -10,6 +10,7 @@ _HOMES = {
     "CategoricalNaiveBayes": "naive_bayes.categorical",
     "ContentRegression": "content",
     "ConvergenceWarning": "errors",
+    "DataWarning": "errors",
     "FactorPriors": "factor.priors",
     "InputError": "errors",
     "InterestProfiles": "naive_bayes.profiles",

@@ -137,16 +137,19 @@ class FactorFit(RatingFit):
         return absorbed(self, merged, new)
 
     def parameter_draws(self) -> dict[str, Variable]:
-        """Return the scales that vary between draws, in rating units where the link has a slope."""
+        """Return the typical noise sd and the day effect's, in ratings, and the sd of users' log noise."""
         style, link, scale = self.styles.coefficients[:, 0].astype(np.float64), self.link, self.ratings.scale
+        sizes = np.exp(style)
         unit: Any = link.unit
-        if link.n_gaps:
-            unit = (scale.high - scale.low) / (link.n_levels - 1) / np.exp(style[:, :-1]).mean(axis=1)
-        scales = {"noise_sd": np.exp(style[:, -1]) * unit, "day_sd": self.days.sd * unit}
+        if link.n_gaps:  # the inner levels span the cutpoints
+            unit = link.n_gaps * (scale.high - scale.low) / (link.n_levels - 1) / sizes[:, :-1].sum(axis=1)
+        scales = {"noise_sd": sizes[:, -1] * unit, "day_sd": self.days.sd * unit}
         if link.user_noise:
-            scales["user_noise_spread"] = np.sqrt(
-                np.linalg.inv(self.styles.precisions.astype(np.float64))[:, -1, -1]
-            )
+            # Noise that grows in step with a user's gaps changes none of their ratings.
+            contrast = np.ones_like(style)
+            contrast[:, :-1] = -sizes[:, :-1] / sizes[:, :-1].sum(axis=1, keepdims=True)
+            solved = np.linalg.solve(self.styles.precisions, contrast[:, :, None])[:, :, 0]
+            scales["user_noise_spread"] = np.sqrt((contrast * solved).sum(axis=1))
         return {name: (("draw",), draws) for name, draws in scales.items() if np.ptp(draws) > 0}
 
     def describe(self) -> dict[str, str]:

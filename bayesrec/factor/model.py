@@ -44,7 +44,7 @@ class FactorModel(Model):
         item_features: Any = None,
         draws: int = 150,
         tune: int = 200,
-        thin: int = 6,
+        thin: int = 4,
         chains: int = 4,
         cores: int | None = None,
         random_seed: Seed = None,
