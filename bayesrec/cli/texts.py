@@ -1,7 +1,6 @@
 """The commands classify and profiles."""
 
 import dataclasses
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -144,9 +143,15 @@ def profiles(
         raise InputError("Name either a file of events and one of pages, or saved profiles alone.")
     require_policy(by)
     reading, interval = inputs.file_keywords(files), dataclasses.asdict(intervals)
-    columns = {"user": user_column, "item": item_column, "event": inputs.column(event_column)}
-    events_in = partial(read_events, **columns, **reading)
-    pages_in = partial(read_pages, item=page_column, text=text_column, **reading)
+
+    def events_in(path: Path) -> "pd.DataFrame":
+        return read_events(
+            path, user=user_column, item=item_column, event=inputs.column(event_column), **reading
+        )
+
+    def pages_in(path: Path) -> "pd.Series":
+        return read_pages(path, item=page_column, text=text_column, **reading)
+
     names, offered = inputs.titles_in(titles, files.encoding), inputs.offered_in(offering, files.encoding)
     news = (new_events and events_in(new_events), new_pages and pages_in(new_pages))
 
