@@ -61,7 +61,7 @@ def test_bad_input_is_refused_before_the_fit_and_harms_nothing(cli, fit, line, w
 
 
 def test_a_scheduler_that_does_not_answer(cli, fit):
-    import dask
+    import dask.distributed  # its defaults must be in place before one is changed
 
     with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         silent.bind(("127.0.0.1", 0))
