@@ -1,4 +1,4 @@
-"""Who picks what: a linear model of the pattern of ratings, whatever their values.
+"""Who picks what: a linear model of the pattern of ratings.
 
 Each item's column of the pattern is regressed on the other items' columns, as in EASE (Steck, 2019). Only
 the most rated items serve as predictors, so that memory grows with the catalogue and not with its square.
@@ -19,8 +19,10 @@ PENALTIES = (150.0, 50.0, 450.0, 15.0, 1350.0, 4000.0)  # a tie goes to the earl
 _MAX_WEIGHTS = 2**28
 PENALTY_PER_PICK = 2.0  # as if inputs were dropped at random, which keeps popular items from dominating
 RARITY_BOOST = 0.1  # the penalty shrinks rare items' scores most
+UNLIKED_PICK = 0.75  # what a pick counts for if the user did not like the item
+SHARPNESS = 4 / 3  # the penalty flattens scores, and this power restores their weight against P(like)
 _TRIAL_ITEMS, _TRIAL_USERS, _HIDDEN_SHARE, _TRIAL_LENGTH = 1000, 2000, 0.2, 20
-_TIEBREAK = 1e-4
+_TIEBREAK = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,7 @@ class PickModel:
     @classmethod
     def learnt(cls, ratings: Ratings, max_predictors: int = MAX_PREDICTORS) -> Self:
         """Learn from who rated what in `ratings`."""
-        pattern = ratings.pattern()
+        pattern = _graded_pattern(ratings)
         counts = np.bincount(ratings.item_codes, minlength=ratings.n_items)
         size = max(1, min(max_predictors, _MAX_WEIGHTS // ratings.n_items))
         predictors = np.argsort(-counts, kind="stable")[:size]
@@ -81,38 +83,47 @@ class PickModel:
         learnt = np.maximum((picks @ self.weights)[:, columns], 0) * (items >= 0)
         popularity = np.where(items >= 0, self.popularity[columns], 0.5 / (self.picks.shape[0] + 1))
         has_picks = (users >= 0) & (np.diff(picks.indptr) > 0)
-        return np.where(has_picks[:, None], learnt + _TIEBREAK * popularity, popularity)
+        return np.where(has_picks[:, None], learnt**SHARPNESS + _TIEBREAK * popularity, popularity)
+
+
+def _graded_pattern(ratings: Ratings) -> Any:
+    from scipy.sparse import csr_array
+
+    grades = np.where(ratings.values >= ratings.scale.like_threshold, np.float32(1), np.float32(UNLIKED_PICK))
+    return csr_array((grades, (ratings.user_codes, ratings.item_codes)), (ratings.n_users, ratings.n_items))
 
 
 def _shared_picks(picks: Any, pattern: Any, voices: np.ndarray) -> np.ndarray:
-    """Return the summed voices of the users who rated both items, of shape (predictors, items)."""
+    """Return ``picks.T @ diag(voices) @ pattern``, dense, of shape (predictors, items)."""
     shared = np.zeros((picks.shape[1], pattern.shape[1]), np.float32)
     by_item = picks.tocsc()
     starts, users = by_item.indptr.astype(np.int64), by_item.indices.astype(np.uint32)
-    by_user = pattern.indptr.astype(np.int64), pattern.indices.astype(np.uint32)
+    loudness = by_item.data * voices[by_item.indices]
+    by_user = pattern.indptr.astype(np.int64), pattern.indices.astype(np.uint32), pattern.data
 
     def count(_: None, rows: slice) -> None:
-        _add_voices(starts[rows.start :], users, *by_user, voices, shared[rows])
+        _add_products(starts[rows.start :], users, loudness, *by_user, shared[rows])
 
     spread(count, None, batches(len(shared), 64))
     return shared
 
 
 @kernel
-def _add_voices(
+def _add_products(
     starts: np.ndarray,
     users: np.ndarray,
+    loudness: np.ndarray,
     user_starts: np.ndarray,
     items: np.ndarray,
-    voices: np.ndarray,
+    grades: np.ndarray,
     shared: np.ndarray,
 ) -> None:
     for predictor in range(len(shared)):
         row = shared[predictor]
-        for user in users[starts[predictor] : starts[predictor + 1]]:
-            voice = voices[user]
-            for item in items[user_starts[user] : user_starts[user + 1]]:
-                row[item] += voice
+        for pick in range(starts[predictor], starts[predictor + 1]):
+            user, weight = users[pick], loudness[pick]
+            for other in range(np.uint64(user_starts[user]), np.uint64(user_starts[user + 1])):
+                row[items[other]] += weight * grades[other]
 
 
 def _penalised_inverse(shared: np.ndarray, penalty: float) -> np.ndarray:
@@ -141,7 +152,7 @@ def _best_penalty(picks: Any, voices: np.ndarray, shared: np.ndarray) -> float:
     shared = shared[:_TRIAL_ITEMS, :_TRIAL_ITEMS] - whole.T @ (voice * whole) + kept.T @ (voice * kept)
     length = min(_TRIAL_LENGTH, whole.shape[1])
     discounts = 1 / np.log2(np.arange(length) + 2)
-    ideal = np.cumsum(discounts)[np.clip(hidden.sum(axis=1).astype(int), 1, length) - 1]
+    ideal = np.cumsum(discounts)[np.clip(np.count_nonzero(hidden, axis=1), 1, length) - 1]
 
     def gain(penalty: float) -> float:
         losses = np.where(kept, np.inf, -(kept @ _weights_from(_penalised_inverse(shared, penalty))))

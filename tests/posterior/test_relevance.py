@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bayesrec as br
-from bayesrec.posterior.relevance import PENALTY_PER_PICK, RARITY_BOOST, PickModel
+from bayesrec.posterior.relevance import PENALTY_PER_PICK, RARITY_BOOST, SHARPNESS, UNLIKED_PICK, PickModel
 
 
 @pytest.fixture(scope="module")
@@ -15,6 +15,7 @@ def ratings():
 def test_scores_equal_one_ridge_regression_per_item(ratings, n_predictors):
     model, pattern = PickModel.learnt(ratings, n_predictors), ratings.pattern().toarray().astype(float)
     counts, activity = pattern.sum(axis=0), np.maximum(pattern.sum(axis=1), 1)
+    pattern[ratings.user_codes, ratings.item_codes] = np.where(ratings.values >= 4, 1, UNLIKED_PICK)
     voices = activity**-0.5 * activity.sum() / np.sqrt(activity).sum()
     predictors, wanted = np.argsort(-counts, kind="stable")[:n_predictors], np.empty_like(pattern)
     for item in range(ratings.n_items):
@@ -24,7 +25,7 @@ def test_scores_equal_one_ridge_regression_per_item(ratings, n_predictors):
         wanted[:, item] = inputs @ np.linalg.solve(gram, inputs.T * voices @ pattern[:, item])
     users = np.flatnonzero(pattern[:, predictors].any(axis=1))
     wanted = np.maximum(wanted[users], 0) * model.popularity**-RARITY_BOOST
-    assert model.scores(users, np.arange(ratings.n_items)) == pytest.approx(wanted, abs=2e-4)
+    assert model.scores(users, np.arange(ratings.n_items)) == pytest.approx(wanted**SHARPNESS, abs=2e-5)
 
 
 def test_unknown_and_idle_users_get_popularity(ratings):
