@@ -1,0 +1,48 @@
+import re
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.docs.pages import ROOT
+
+each_notebook = pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def outputs(notebook):
+    return [output for cell in code_cells(notebook) for output in cell.outputs]
+
+
+def count_plots(notebook):
+    return sum("image/png" in output.get("data", ()) for output in outputs(notebook))
+
+
+@each_notebook
+def test_notebook_runs(path, request, tmp_path, monkeypatch):
+    notebook = nbformat.read(path, as_version=4)
+    if any("movielens" in cell.source for cell in code_cells(notebook)):
+        monkeypatch.setenv("BAYESREC_DATA", str(request.getfixturevalue("real_data").resolve()))
+    monkeypatch.delenv("MPLBACKEND")  # so that the kernel draws inline
+    committed = count_plots(notebook)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    assert count_plots(notebook) == committed
+    assert not [output.text for output in outputs(notebook) if "ConvergenceWarning" in output.get("text", "")]
+
+
+@each_notebook
+def test_committed_outputs_are_from_one_clean_run(path):
+    notebook = nbformat.read(path, as_version=4)
+    counts = [cell.execution_count for cell in code_cells(notebook)]
+    assert counts == list(range(1, len(counts) + 1))
+    assert count_plots(notebook) > 0
+    for output in outputs(notebook):
+        assert output.output_type != "error"
+        assert output.get("name") != "stderr"
+        text = output.get("text") or output.data["text/plain"]
+        assert not re.search(r"(?<![\w/])/\w+/\w|[A-Z]:\\", text), "an output holds a path"
