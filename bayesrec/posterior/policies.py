@@ -38,7 +38,8 @@ def _scored(
     rows, columns = np.nonzero(mask)
     pairs = Pairs(block.users[rows], block.items[columns])
     size = request.fit.batch_cells // request.fit.run.total
-    return Scores(rows, columns, np.concatenate([score(pairs[part]) for part in batches(len(pairs), size)]))
+    values = np.concatenate([score(pairs[part]) for part in batches(len(pairs), size)])
+    return Scores(rows, columns, values, request.fit.log_odds(pairs))
 
 
 def _like_probability(request: "Request") -> Callable[[Pairs], np.ndarray]:
@@ -74,7 +75,8 @@ def by_thompson(request: "Request", block: Block) -> Scores:
         draw = int(generator(request.seed, user).integers(request.fit.run.total))
         pairs = Pairs.crossing(np.array([user]), block.items[eligible])
         values.append(request.fit.expected_draws(pairs, slice(draw, draw + 1))[:, 0])
-    return Scores(rows, columns, np.concatenate(values, dtype=np.float64))
+    log_odds = request.fit.log_odds(Pairs(block.users[rows], block.items[columns]))
+    return Scores(rows, columns, np.concatenate(values, dtype=np.float64), log_odds)
 
 
 def by_like(request: "Request", block: Block) -> Scores:
@@ -106,10 +108,11 @@ def by_relevance(request: "Request", block: Block) -> Scores:
 def by_most_likely(request: "Request", block: Block) -> Scores:
     """Score by the most probable level; ties go to the larger probability."""
     levels = require_levels(request.fit, 'by="most_likely"')
-    rows, columns, probabilities, _ = _scored(
+    rows, columns, probabilities, log_odds = _scored(
         request, block, block.eligible, lambda pairs: level_probabilities(request.fit.predictive(pairs))
     )
-    return Scores(rows, columns, levels[probabilities.argmax(axis=1)], probabilities.max(axis=1))
+    sureness = probabilities.max(axis=1) if log_odds is None else np.abs(log_odds)
+    return Scores(rows, columns, levels[probabilities.argmax(axis=1)], sureness)
 
 
 def nth_largest(values: np.ndarray, n: int) -> np.ndarray:

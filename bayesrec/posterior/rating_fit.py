@@ -203,6 +203,10 @@ class RatingFit(Fit):
         """Hook: return the expected ratings, of shape (pairs,)."""
         return self.predictive(pairs).mean()
 
+    def log_odds(self, pairs: Pairs) -> np.ndarray | None:
+        """Hook: with two levels, return log odds (pairs,) to order probabilities that round to 0 or 1."""
+        return None
+
     def forecast(self, pairs: Pairs) -> Forecast:
         """Hook: return `expected`, `expected_draws` and `predictive` together."""
         predictive = self.predictive(pairs)
