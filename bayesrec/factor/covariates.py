@@ -10,6 +10,8 @@ from bayesrec.runtime.streams import generator
 
 _POWER_STEPS = 2
 _SPARE_COMPONENTS = 16
+_DONORS = 1024
+_ARRIVAL_SHARE = 0.01  # of future ratings, assumed to come from users or items that are new, not just rare
 _RIDGE = 5.0  # rows' worth of penalty per feature, when the pattern is guessed from features
 # Who rated what is divided by these powers of the counts, which were chosen on validation splits.
 _USER_POWER, _ITEM_POWER = 0.4, 0.15  # before the SVD
@@ -57,6 +59,8 @@ class Covariates:
     groups : int64 array (covariates,)
         Covariates of a group share a learnt level of shrinkage.
     was_rated : bool array (all rows,)
+    donors : int64 array
+        Lines of `rated` that lend their covariates to rows without ratings.
     """
 
     rated: np.ndarray
@@ -65,12 +69,14 @@ class Covariates:
     features: np.ndarray
     groups: np.ndarray
     was_rated: np.ndarray
+    donors: np.ndarray
 
     @classmethod
     def of(
-        cls, pattern: Any, loadings: np.ndarray | None, features: Features | None, has_ratings: np.ndarray
+        cls, pattern: Any, loadings: np.ndarray | None, features: Features | None, counts: np.ndarray
     ) -> Self:
-        """Build them from `pattern` (rows, partners). Without `loadings` there is no pattern prior."""
+        """Build them from `pattern` (rows, partners) and rows' `counts`. No `loadings`, no pattern prior."""
+        has_ratings = counts > 0
         table = np.empty((len(has_ratings), 0)) if features is None else features.matrix
         sources = np.empty(0, np.int64) if features is None else np.asarray(features.sources)
         n_rated = int(has_ratings.sum())
@@ -86,14 +92,8 @@ class Covariates:
             [np.ones((n_rated, 1)), _scaled(raw, scaling), table[has_ratings]], dtype=np.float32
         )
         groups = np.concatenate([[0], np.full(raw.shape[1], 1), 2 + sources])
-        return cls(
-            rated,
-            loadings,
-            scaling,
-            table.astype(np.float32),
-            np.unique(groups, return_inverse=True)[1],
-            has_ratings,
-        )
+        groups, donors = np.unique(groups, return_inverse=True)[1], _donors(counts[has_ratings])
+        return cls(rated, loadings, scaling, table.astype(np.float32), groups, has_ratings, donors)
 
     def of_newly_rated(self, codes: np.ndarray, pattern: Any) -> np.ndarray:
         """Return the covariates of the rows `codes`, whose ratings are now `pattern` (rows, partners)."""
@@ -109,7 +109,7 @@ class Covariates:
         """Return what the features of rows `codes` say about their covariates, and what they leave open.
 
         Such a row's pattern is unknown. In each draw it is the regression of the pattern on the
-        features, plus the residual of a rated row picked at random.
+        features, plus the residual of a donor picked at random.
         """
         features = self._rated_features.astype(np.float64)
         center, count = features.mean(axis=0), features.shape[1]
@@ -119,11 +119,22 @@ class Covariates:
         )
         slopes[:, self.rated.shape[1] - count :] = np.eye(count)
         explained = (self.features[codes] - center) @ slopes
-        return explained.astype(np.float32), (self.rated - features @ slopes).astype(np.float32)
+        return explained.astype(np.float32), (self.rated - features @ slopes)[self.donors].astype(np.float32)
 
     @property
     def _rated_features(self) -> np.ndarray:
         return self.rated[:, self.rated.shape[1] - self.features.shape[1] :]
+
+
+def _donors(counts: np.ndarray) -> np.ndarray:
+    """Pick rows that resemble a stranger, at even steps through their cumulative weight.
+
+    A stranger is either from the tail, as often as rows rated once turn up (Good, 1953), or a new
+    arrival, who resembles the owner of a random rating.
+    """
+    order = np.argsort(counts, kind="stable")
+    cumulative = np.cumsum((counts[order] == 1) + _ARRIVAL_SHARE * counts[order])
+    return order[np.searchsorted(cumulative, (np.arange(_DONORS) + 0.5) / _DONORS * cumulative[-1])]
 
 
 def _raw_pattern(pattern: Any, loadings: np.ndarray) -> np.ndarray:

@@ -138,7 +138,7 @@ class PopulationDraws:
             slots = np.zeros(len(codes), np.int64)
             distinct, slots[missing] = np.unique(codes[missing], return_inverse=True)
             blank = np.zeros((len(distinct), self.coefficients.shape[1]), np.float32)
-            rows = self._from_prior(distinct, draws, blank, self.covariates.rated)
+            rows = self._from_prior(distinct, draws, blank, self._donors)
             sources.append(Source(missing, read_only(rows), np.arange(len(draws)), slots))
         return sources
 
@@ -164,6 +164,10 @@ class PopulationDraws:
     ) -> np.ndarray:
         arrays = map(read_only, (explained, donors, self.coefficients))
         return _prior_rows(self.key, codes, draws, *arrays, self._roots)
+
+    @cached_property
+    def _donors(self) -> np.ndarray:
+        return self.covariates.rated[self.covariates.donors]
 
     @cached_property
     def _roots(self) -> np.ndarray:

@@ -65,16 +65,16 @@ class Prepared:
         of_users = None if user_features is None else encode_features(user_features, ratings.users)
         of_items = None if item_features is None else encode_features(item_features, ratings.items)
         ratings = ratings.with_ids(of_users and of_users.ids, of_items and of_items.ids)
-        rated_users, users = _among_rated(ratings.user_codes, ratings.n_users)
-        rated_items, items = _among_rated(ratings.item_codes, ratings.n_items)
+        user_counts, users = _among_rated(ratings.user_codes, ratings.n_users)
+        item_counts, items = _among_rated(ratings.item_codes, ratings.n_items)
         with single_threaded_blas():
             pattern = ratings.pattern() if pattern_rank else None
             item_loadings, user_loadings = (
                 (None, None) if pattern is None else pattern_loadings(pattern, pattern_rank)
             )
-            user_covariates = Covariates.of(pattern, item_loadings, of_users, rated_users)
+            user_covariates = Covariates.of(pattern, item_loadings, of_users, user_counts)
             item_covariates = Covariates.of(
-                None if pattern is None else pattern.T, user_loadings, of_items, rated_items
+                None if pattern is None else pattern.T, user_loadings, of_items, item_counts
             )
         day_keys, days = np.empty(0, np.int64), None
         if day_effect and ratings.times is not None:
@@ -83,8 +83,8 @@ class Prepared:
         return cls(
             ratings,
             link,
-            rated_users,
-            rated_items,
+            user_counts > 0,
+            item_counts > 0,
             users,
             items,
             observed,
@@ -108,7 +108,7 @@ class Prepared:
 
     def fit(self, model: Model, run: Run, draws: Arrays, cores: int | None) -> FactorFit:
         """Wrap `draws` (all draws, ...), filling in the rows without ratings."""
-        styles = Covariates.of(None, None, None, self.rated_users)
+        styles = Covariates.of(None, None, None, self.rated_users.astype(np.int64))
         sides = {
             "users": (self.user_covariates, self.rated_users),
             "items": (self.item_covariates, self.rated_items),
@@ -130,6 +130,5 @@ class Prepared:
 
 
 def _among_rated(codes: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    rated = np.zeros(n_rows, bool)
-    rated[codes] = True
-    return rated, codes if rated.all() else (np.cumsum(rated, dtype=np.int32) - 1)[codes]
+    counts = np.bincount(codes, minlength=n_rows)
+    return counts, codes if counts.all() else (np.cumsum(counts > 0, dtype=np.int32) - 1)[codes]

@@ -29,7 +29,7 @@ LINKS = {
 def make_problem(link):
     def covariates(n_rows):
         design = np.c_[np.ones(n_rows), np.random.default_rng(n_rows).normal(0, 0.7, (n_rows, 2))]
-        return Covariates(design.astype(np.float32), None, None, None, np.array([0, 1, 1]), None)
+        return Covariates(design.astype(np.float32), None, None, None, np.array([0, 1, 1]), None, None)
 
     layout = Layout.of(USERS, ITEMS, (3, 4), np.zeros(len(USERS)), DAYS if link.user_noise else None)
     priors = FactorPriors(strength=8, day_sd=0.5)

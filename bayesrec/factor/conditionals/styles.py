@@ -169,7 +169,7 @@ def draw_styles(
         factorize(curvature)
         for at in range(0, size, LANES):
             store(noise, at, normal.normals(own_key, 1 + at))
-        step = 0.02 + 0.98 * uniform(own_key, 0) ** 1.5
+        step = 0.02 + 1.3 * uniform(own_key, 0)
         jitter = np.sqrt(step * (2.0 - step))
         squares = 0.0 if len(signs) else squared_error(start, end, observed, scores)
         for entry in range(n_gaps + 1):
