@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 import bayesrec as br
 from bayesrec.evaluation.estimates import clustered_mean
@@ -35,7 +36,7 @@ def ease_ndcg(train: br.Ratings, test: br.Ratings, lowest: float, penalty: float
     stars = np.zeros((train.n_users, train.n_items), np.float32)
     stars[train.user_codes, train.item_codes] = train.values
     pattern = (stars >= lowest).astype(np.float32)
-    inverse = np.linalg.inv(pattern.T @ pattern + penalty * np.eye(train.n_items, dtype=np.float32))
+    inverse = linalg.inv(pattern.T @ pattern + penalty * np.eye(train.n_items, dtype=np.float32))
     scores = np.where(stars, -np.inf, pattern @ (inverse / -inverse.diagonal()))
     hits = test.to_frame().query("rating >= 4")
     liked = np.zeros(pattern.shape, bool)
@@ -96,7 +97,9 @@ def loop_regrets(by: str, world: int) -> np.ndarray:
     regrets = np.empty(LOOP_ROUNDS)
     for turn in range(LOOP_ROUNDS):
         ratings = br.Ratings.from_matrix(np.where(rated, stars, np.nan), truth.levels)
-        fit = br.MatrixFactorization(rank=4).fit(ratings, random_seed=turn, progressbar=False, **SHORT_RUN)
+        fit = br.MatrixFactorization(rank=4).fit(
+            ratings, random_seed=turn, cores=1, progressbar=False, **SHORT_RUN
+        )
         offered = fit.recommend(n=1, by=by, uncertainty=False)["item"].to_numpy()
         regrets[turn] = np.mean(np.where(rated, -np.inf, expected).max(axis=1) - expected[users, offered])
         rated[users, offered] = True
