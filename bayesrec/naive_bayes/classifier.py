@@ -12,7 +12,7 @@ from bayesrec.data.ids import quote_some
 from bayesrec.errors import InputError
 from bayesrec.naive_bayes import classifier_export, telling
 from bayesrec.naive_bayes.bags import Encoder, Entries, as_frame
-from bayesrec.naive_bayes.moments import probability_interval, stratified_normals
+from bayesrec.naive_bayes.moments import probability_draws, stratified_normals
 from bayesrec.naive_bayes.scoring import Scorer, known_rows
 from bayesrec.naive_bayes.tally import Counter, Tally, added
 from bayesrec.naive_bayes.tempering import Tempering, softmax
@@ -143,12 +143,17 @@ class ClassifierFit(Fit):
         """
         scorer, interval = self.scorer, Interval(ci_prob, ci_kind)
         normals = stratified_normals(self.run.seed, len(self.labels), self.run.total)
+        doubts = scorer.tempering.doubt_draws(self.run.seed, self.run.total)
 
         def summarize(entries: Entries) -> Columns:
             probabilities, known = softmax(scorer.scores(entries)), known_rows(entries)
             best = probabilities.argmax(axis=1)
-            ends = probability_interval(scorer.score_cumulants(entries), best, normals, interval)
-            probability, lower, upper = scorer.hedged(np.vstack([probabilities.max(axis=1), ends]), known)
+            probability, (lower, upper) = (
+                scorer.hedged(probabilities.max(axis=1), known),
+                np.empty((2, len(best))),
+            )
+            for rows, draws in probability_draws(scorer.score_cumulants(entries), best, normals):
+                lower[rows], upper[rows] = interval.of(scorer.hedged(draws, known[rows, None], doubts))
             return {"label": best, "probability": probability, "lower": lower, "upper": upper, "known": known}
 
         columns = joined(self.in_batches(summarize, data))

@@ -54,7 +54,8 @@ def _probability_draws(fit: "ClassifierFit", entries: Entries) -> np.ndarray:
     for block in batches(len(features), _BATCH_CELLS // cells):
         logs = _log_feature_shares(fit, features[block]).reshape(-1, cells)
         scores += (matrix[:, block] @ logs).reshape(scores.shape)
-    return fit.scorer.hedged(softmax(scores), known[:, None, None])
+    doubts = fit.scorer.tempering.doubt_draws(fit.run.seed, fit.run.total)
+    return fit.scorer.hedged(softmax(scores), known[:, None, None], doubts[:, None])
 
 
 def to_datatree(fit: "ClassifierFit", data: Any, n_words: int) -> "xr.DataTree":

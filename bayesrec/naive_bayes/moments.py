@@ -4,6 +4,7 @@ A class's score is a weighted sum of log Dirichlet shares, whose cumulants are c
 are independent. So a row's interval needs one number per class and draw, however long the row is.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -90,18 +91,13 @@ def interval_of(values: Cumulants, interval: Interval, n_draws: int) -> tuple[np
     return values.mean + sd * ends[0], values.mean + sd * ends[1]
 
 
-def probability_interval(
-    scores: Cumulants, chosen: np.ndarray, normals: np.ndarray, interval: Interval
-) -> np.ndarray:
-    """Return the ends (2, rows) for the softmax of `scores` (rows, classes) at each row's `chosen` class."""
+def probability_draws(
+    scores: Cumulants, chosen: np.ndarray, normals: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield rows, and draws (rows, draws) of the softmax of `scores` at each one's `chosen` class."""
     mean, (sd, skew) = np.ascontiguousarray(scores.mean), map(np.ascontiguousarray, _shape_of(scores))
-    parts = batches(len(chosen), _BATCH_CELLS // normals.shape[1])
-    return np.hstack(
-        [
-            interval.of(_probabilities(mean[rows], sd[rows], skew[rows], chosen[rows], normals))
-            for rows in parts
-        ]
-    )
+    for rows in batches(len(chosen), _BATCH_CELLS // normals.shape[1]):
+        yield rows, _probabilities(mean[rows], sd[rows], skew[rows], chosen[rows], normals)
 
 
 @kernel

@@ -147,9 +147,11 @@ class Scorer:
         total = self.shares.cumulants(self.tempered(entries)).plus(prior, weight)
         return total._replace(mean=total.mean + offsets)
 
-    def hedged(self, probabilities: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """Mix the tempering's doubt into `probabilities` where `known`, which broadcasts to them."""
-        return np.where(known, self.tempering.hedge(probabilities), probabilities)
+    def hedged(
+        self, probabilities: np.ndarray, known: np.ndarray, doubt: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Mix the doubt, or draws of it, into `probabilities` where `known`, which broadcasts to them."""
+        return np.where(known, self.tempering.hedge(probabilities, doubt), probabilities)
 
 
 def known_rows(entries: Entries) -> np.ndarray:

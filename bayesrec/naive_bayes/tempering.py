@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import single_threaded_blas
 
 _MAX_ROWS, _MAX_CELLS = 30_000, 1_000_000
 _MAX_STEPS, _MAX_ROUNDS = 60, 12
 _MAX_DOUBT = 0.1
+_DOUBT_STREAM = 2006
 # Normal priors on a source's log prior_weight, log scale and power, and on an offset.
 _SOURCE_MEANS, _SOURCE_SDS, _OFFSET_SD = (0.0, 0.0, -0.5), (1.0, 1.0, 0.3), 0.3
 
@@ -52,6 +54,8 @@ class Tempering:
         since n successes can't vouch for a smaller error rate than the rule of succession does.
     loss : float
         The mean log loss on the leave-one-out scores, for choosing between models; 0 if there were none.
+    n_outliers : float
+        How many outliers the estimate of `doubt` rests on, in effect, plus one for its prior.
     """
 
     prior_weight: tuple[float, ...]
@@ -60,6 +64,7 @@ class Tempering:
     offset: tuple[float, ...]
     doubt: float = 0.0
     loss: float = 0.0
+    n_outliers: float = 1.0
 
     @classmethod
     def identity(cls, n_classes: int, n_sources: int = 1) -> "Tempering":
@@ -90,9 +95,17 @@ class Tempering:
         """Return class probabilities (..., rows, classes), `doubt` included."""
         return self.hedge(softmax(self.scores(sources)))
 
-    def hedge(self, probabilities: np.ndarray) -> np.ndarray:
-        """Mix `doubt` into class probabilities."""
-        return (1.0 - self.doubt) * probabilities + self.doubt / len(self.offset)
+    def hedge(self, probabilities: np.ndarray, doubt: np.ndarray | None = None) -> np.ndarray:
+        """Mix the learnt doubt, or draws of it that broadcast to them, into class probabilities."""
+        share = self.doubt if doubt is None else doubt
+        return (1.0 - share) * probabilities + share / len(self.offset)
+
+    def doubt_draws(self, seed: int, n_draws: int) -> np.ndarray:
+        """Return draws (draws,) from the beta posterior of a rate that rests on `n_outliers` cases."""
+        if self.doubt == 0.0:
+            return np.zeros(n_draws)
+        others = self.n_outliers * (1.0 - self.doubt) / self.doubt
+        return generator(seed, _DOUBT_STREAM).beta(self.n_outliers, others, n_draws)
 
 
 def softmax(scores: np.ndarray, axis: int = -1) -> np.ndarray:
@@ -160,6 +173,7 @@ def fit_tempering(
         offset=tuple(point[-n_classes:].tolist()),
         doubt=doubt,
         loss=problem.total_loss(chosen, doubt) / max(float(problem.repeats.sum()), 1.0),
+        n_outliers=1.0 + problem.doubt_information(point, doubt) if outliers else 1.0,
     )
 
 
@@ -216,6 +230,18 @@ class _Problem:
 
     def outlier_probability(self, chosen: np.ndarray, doubt: float) -> np.ndarray:
         return doubt / (doubt + (1.0 - doubt) * self.n_classes * chosen)
+
+    def doubt_information(self, point: np.ndarray, doubt: float) -> float:
+        """Return the Fisher information on the log odds of `doubt`, less what other weights could mimic.
+
+        A clear outlier adds about one.
+        """
+        _, shares, terms = self.evaluate(point)
+        own, root = (self.outcomes, np.arange(len(self.outcomes))), np.sqrt(self.repeats)
+        outlier = self.outlier_probability(shares[own], doubt)
+        slopes = np.array([term[own] - np.einsum("cr,cr->r", term, shares) for term in terms])
+        others, slope = (slopes * (1.0 - outlier) * root).T, (outlier - doubt) * root
+        return float(np.sum((slope - others @ np.linalg.lstsq(others, slope)[0]) ** 2))
 
     def total_loss(self, chosen: np.ndarray, doubt: float) -> float:
         return float(-np.log((1.0 - doubt) * chosen + doubt / self.n_classes) @ self.repeats)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import CategoricalNB, MultinomialNB
@@ -96,8 +97,41 @@ def test_nothing_known_gets_the_class_prior():
         assert fit.predict(data[:0]).empty
 
 
-def test_a_million_words_give_finite_probabilities():
-    table = br.TextNaiveBayes.textbook().fit(TEXTS, LABELS).predict("w1 好 " * 500_000)
+def test_intervals_cover_a_refit_at_the_ceiling_and_below_it():
+    """Mislabelled texts set a ceiling on the probability, which other training data would move."""
+    rng, words = np.random.default_rng(0), np.array([f"w{number}" for number in range(60)])
+    shares = rng.dirichlet(np.ones(60), 3)
+
+    def simulate(n_texts):
+        topics = rng.integers(3, size=n_texts)
+        texts = [" ".join(rng.choice(words, rng.choice([4, 60]), p=shares[topic])) for topic in topics]
+        return texts, np.where(rng.random(n_texts) < 0.05, rng.integers(3, size=n_texts), topics)
+
+    new, covered = simulate(100)[0], []
+    fits = [br.TextNaiveBayes(ngrams=1).fit(*simulate(400), random_seed=0) for _ in range(10)]
+    refits = np.stack([fit.predict_proba(new) for fit in fits])
+    for number, fit in enumerate(fits):
+        # Two fits differ by root 2 times the error of one, which turns 89% into 97.6%.
+        table = fit.predict(new, ci_prob=0.976)
+        others = np.delete(refits, number, axis=0)[:, np.arange(len(new)), table["label"]]
+        covered.extend((table["lower"].to_numpy() <= others) & (others <= table["upper"].to_numpy()))
+    is_long = np.array([len(text.split()) == 60 for text in new])
+    assert np.mean(covered, axis=0)[is_long].mean() > 0.85
+    assert np.mean(covered, axis=0)[~is_long].mean() > 0.85
+
+
+def test_textbook_intervals_are_those_of_the_dirichlet_posterior():
+    fit = br.TextNaiveBayes.textbook().fit(["a a a a b", "a b b"] * 2, [1, 0] * 2, draws=5000, random_seed=0)
+    rng = np.random.default_rng(0)
+    prior, first, second = (rng.beta(*shape, 200_000) for shape in [(2, 2), (9, 3), (3, 5)])
+    odds = prior / (1 - prior) * (first / second) ** 2
+    ends = fit.predict(["a a"]).loc[0, ["lower", "upper"]].astype(float)
+    np.testing.assert_allclose(ends, np.quantile(odds / (1 + odds), [0.055, 0.945]), atol=0.015)
+
+
+@pytest.mark.parametrize("model", [br.TextNaiveBayes(), br.TextNaiveBayes.textbook()])
+def test_a_million_words_give_finite_probabilities(model):
+    table = model.fit(TEXTS, LABELS).predict(" ".join(np.random.default_rng(0).choice(WORDS, 1_000_000)))
     assert np.isfinite(table[["probability", "lower", "upper"]]).all(axis=None)
 
 
@@ -114,12 +148,22 @@ def test_telling_words():
     assert len(br.CategoricalNaiveBayes().fit(TABLE, LABELS).explain(TABLE.iloc[0])) == 3
 
 
-def test_the_pymc_twin_has_the_closed_form_density():
-    fit = br.CategoricalNaiveBayes.textbook().fit(TABLE[["a"]], LABELS)
-    twin, counts = fit.to_pymc(), fit.scorer.shares.counts.toarray().T
-    found = twin["words"].eval({twin["share_0"]: np.tile([0.1, 0.2, 0.3, 0.4], (3, 1))}, mode="FAST_COMPILE")
-    assert found == pytest.approx((counts * np.log([0.1, 0.2, 0.3, 0.4])).sum())
-    assert sorted(counts.ravel()) == sorted(pd.crosstab(LABELS, TABLE["a"]).to_numpy().ravel())
+@pytest.mark.parametrize(("model", "data"), [CASES[0], CASES[3]])
+def test_the_pymc_twin_has_the_closed_form_density(model, data):
+    from pymc.model.transform.conditioning import remove_value_transforms
+
+    fit, rng = model.fit(data[:30], LABELS[:30]), np.random.default_rng(0)
+    twin, shares = fit.to_pymc(), fit.scorer.shares
+    cells = {"class_share": LABELS[:30].value_counts().sort_index().to_numpy()}
+    for group in np.unique(shares.groups):
+        cells[f"share_{group}"] = shares.concentration(np.flatnonzero(shares.groups == group)).T
+    density = remove_value_transforms(twin).compile_logp(mode="FAST_COMPILE")
+    gaps = []
+    for _ in range(3):
+        point = {name: softmax(rng.normal(size=value.shape), axis=-1) for name, value in cells.items()}
+        closed_form = sum(((cells[name] - 1) * np.log(point[name])).sum() for name in cells)
+        gaps.append(density(point) - closed_form)
+    assert np.isfinite(gaps).all() and np.ptp(gaps) < 1e-6
 
 
 def test_an_own_tokenizer_must_be_passed_again_after_loading(tmp_path):
