@@ -105,6 +105,12 @@ class Catalogue:
         shared = scoring[:, used] @ (held[:, used].toarray() / contrast.like[used]).T
         return shared - np.outer(scoring @ np.ones(len(terms)), opened.sum(axis=1) / contrast.like_total)
 
+    def unseen_share(self, history: History) -> float:
+        """Estimate the share of the next opened page's terms that no opened page has (Good, 1953)."""
+        pages_with = np.unique(self.scoring[history.pages].indices, return_counts=True)[1]
+        once = ((pages_with == 1).sum() + 1.0) / (pages_with.sum() + 1.0)
+        return float((len(history.pages) * once + 1.0) / (len(history.pages) + 1.0))
+
     def tempering(self, histories: list[History]) -> Tempering:
         """Learn to tell opened pages, each left out in turn, from unopened ones at even odds."""
         by_content = np.argsort(self.hashes, kind="stable")

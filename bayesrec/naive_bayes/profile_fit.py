@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.data.ratings import group_rows
-from bayesrec.naive_bayes.catalogue import Catalogue, History
-from bayesrec.naive_bayes.moments import interval_of, log_share_cumulants
+from bayesrec.naive_bayes.catalogue import Catalogue, Contrast, History
+from bayesrec.naive_bayes.dirichlet import draw_log_shares
+from bayesrec.naive_bayes.moments import interval_of, log_share_cumulants, stratified_normals
 from bayesrec.naive_bayes.shares import keyed_log_gammas
 from bayesrec.naive_bayes.tempering import Tempering
 from bayesrec.naive_bayes.tokens import as_texts
@@ -22,26 +23,33 @@ from bayesrec.posterior.predictive import LevelDistribution
 from bayesrec.posterior.rating_fit import ALL_DRAWS, RatingFit
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.limits import require_count
-from bayesrec.runtime.streams import branch, normal, stream_key
+from bayesrec.runtime.streams import branch, stream_key, uniform
 
-_WEIGHT_STREAM, _APPEAL_STREAM = 2004, 2005
+_WEIGHT_STREAM, _APPEAL_STREAM, _SHARE_STREAM = 2004, 2005, 2007
+_UNIFORM_VARIANCE = np.pi**2 / 3  # of the log odds of a uniformly distributed probability
+_LEAST_SEEN = 0.1  # one page repeats no term
+
+type Drawer = Callable[[slice], np.ndarray]  # from chosen draws to log odds (draws, pages)
 
 
 @kernel
-def _keyed_normals(key: np.uint64, streams: np.ndarray, n_draws: int) -> np.ndarray:
-    normals = np.empty((n_draws, len(streams)), np.float32)
-    for draw in range(n_draws):
-        for column in range(len(streams)):
-            normals[draw, column] = normal(branch(key, streams[column]), draw)
-    return normals
+def _keyed_shuffles(key: np.uint64, streams: np.ndarray, values: np.ndarray) -> np.ndarray:
+    shuffles = np.empty((len(values), len(streams)), np.float32)
+    for column in range(len(streams)):
+        for draw in range(len(values)):
+            other = int(uniform(branch(key, streams[column]), draw) * (draw + 1))
+            shuffles[draw, column] = shuffles[other, column]
+            shuffles[other, column] = values[draw]
+    return shuffles
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ProfilePosterior(RatingFit):
     """P(like) for each customer and page.
 
-    A draw gives a customer's opened pages gamma-distributed weights (the Bayesian bootstrap, to first order),
-    and each page a normal term, with variance 1 / (1 + pages opened), for what those pages don't show.
+    A calibrated draw gives a customer's opened pages gamma-distributed weights (the Bayesian bootstrap, to
+    first order), and each page a normal term for the words that those pages don't show. A textbook draw
+    takes both classes' word shares from their Dirichlet posteriors.
 
     Attributes
     ----------
@@ -61,18 +69,25 @@ class ProfilePosterior(RatingFit):
 
     def expected(self, pairs: Pairs) -> np.ndarray:
         """Return P(like), of shape (pairs,). It is a half for an unknown customer or page."""
+        return self._probability(self._log_odds(pairs))
+
+    def log_odds(self, pairs: Pairs) -> np.ndarray | None:
+        """Return the log odds of like in the textbook form, whose P(like) rounds to 1 on long pages."""
+        return None if self.model.calibrate else self._log_odds(pairs)
+
+    def _log_odds(self, pairs: Pairs) -> np.ndarray:
         log_odds = np.zeros(len(pairs))
         for user, rows in _by_user(pairs):
             history, rows = self.history(user), rows[pairs.items[rows] >= 0]
             log_odds[rows] = self._tempered(history, self.catalogue.scores(history, pairs.items[rows]))
-        return self._probability(log_odds)
+        return log_odds
 
     def expected_draws(self, pairs: Pairs, draws: slice = ALL_DRAWS) -> np.ndarray:
         """Return draws of P(like), of shape (pairs, draws)."""
         log_odds = np.empty((len(pairs), len(range(self.run.total)[draws])))
         for user, rows in _by_user(pairs):
             log_odds[rows] = self._drawer(user, pairs.items[rows])(draws).T
-        return self._probability(log_odds)
+        return self._probability(log_odds, self._doubts[draws])
 
     def score_grid(self, users: np.ndarray, items: np.ndarray) -> Callable[[slice], np.ndarray]:
         """Return a function from chosen draws to log odds of shape (draws, users, items)."""
@@ -101,13 +116,14 @@ class ProfilePosterior(RatingFit):
         for bags in self.model.bags(as_texts(pages), self.cores):
             matrix, terms = bags.within(catalogue.features)
             scoring, known = catalogue.normalised(matrix), matrix.sum(axis=1) > 0
-            center, influence = self._linearised(history, terms, scoring, own_page=False)
-            appeal = self._appeal_of(matrix.astype(np.uint64) @ catalogue.features.keys[terms])
-            log_odds = (
-                center * known + self._shifts(code, history) @ influence.T + _appeal_sd(history) * appeal
-            )
-            lower, upper = interval.of(self._probability(log_odds.T))
-            expected = self._probability(center * known)
+            log_ratio = catalogue.contrast(history, terms, own_page=False).log_ratio
+            expected = self._probability(self._tempered(history, scoring @ log_ratio) * known)
+            if self.model.calibrate:
+                appeal = self._appeal_of(matrix.astype(np.uint64) @ catalogue.features.keys[terms])
+                drawer = self._reweighted(code, terms, scoring, known, appeal, own_page=False)
+            else:
+                drawer = self._from_dirichlets(code, terms, scoring, known)
+            lower, upper = interval.of(self._probability(drawer(ALL_DRAWS).T.astype(float), self._doubts))
             tables.append(
                 pd.DataFrame({"expected": expected, "lower": lower, "upper": upper, "known": known})
             )
@@ -143,17 +159,54 @@ class ProfilePosterior(RatingFit):
         table.attrs = interval.attrs
         return table
 
-    def _drawer(self, user: int, items: np.ndarray) -> Callable[[slice], np.ndarray]:
-        """Return a function from chosen draws to the log odds (draws, items)."""
-        history, catalogue, known = self.history(user), self.catalogue, items >= 0
-        if np.array_equal(items, np.arange(self.ratings.n_items)):
-            scoring, appeal = catalogue.scoring, self._appeal
+    def _drawer(self, user: int, items: np.ndarray) -> Drawer:
+        catalogue, known = self.catalogue, items >= 0
+        is_whole = np.array_equal(items, np.arange(self.ratings.n_items))
+        scoring = catalogue.scoring if is_whole else catalogue.scoring[items * known]
+        if not self.model.calibrate:
+            return self._from_dirichlets(user, catalogue.terms, scoring, known)
+        if is_whole:
+            appeal = self._appeal
         else:
-            scoring = catalogue.scoring[items * known]
             appeal = self._appeal_of(np.where(known, self._page_keys[items * known], items.astype(np.uint64)))
-        center, influence = self._linearised(history, catalogue.terms, scoring)
-        center, slopes = (center * known).astype(np.float32), (influence.T * known).astype(np.float32)
-        shifts, sd = self._shifts(user, history).astype(np.float32), _appeal_sd(history)
+        return self._reweighted(user, catalogue.terms, scoring, known, appeal, own_page=True)
+
+    def _from_dirichlets(self, user: int, terms: np.ndarray, scoring: Any, known: np.ndarray) -> Drawer:
+        history, catalogue = self.history(user), self.catalogue
+
+        def log_odds(draws: slice) -> np.ndarray:
+            found = catalogue.contrast(history, np.arange(len(catalogue.prior)))
+            # Without events nothing counts as disliked, so both classes keep their prior.
+            cells = np.stack([found.like, found.dislike if len(history.pages) else found.like])
+            numbers = range(self.run.total)[draws]
+            total = np.empty((len(numbers), len(known)))
+            for row, draw in enumerate(numbers):
+                like, dislike = draw_log_shares(
+                    stream_key(self.run.seed, _SHARE_STREAM, user, draw), cells, 1
+                )[0]
+                total[row] = scoring @ (like - dislike)[terms]
+            return total * known
+
+        return log_odds
+
+    def _reweighted(
+        self,
+        user: int,
+        terms: np.ndarray,
+        scoring: Any,
+        known: np.ndarray,
+        appeal: np.ndarray,
+        own_page: bool,
+    ) -> Drawer:
+        history, catalogue = self.history(user), self.catalogue
+        contrast = catalogue.contrast(history, terms, own_page)
+        center = (self._tempered(history, scoring @ contrast.log_ratio) * known).astype(np.float32)
+        weight = self.tempering.likelihood_weight(np.array(len(history.pages)))
+        slopes = (catalogue.influence(history, contrast, terms, scoring).T * (weight * known)).astype(
+            np.float32
+        )
+        shifts = self._shifts(user, history).astype(np.float32)
+        sd = self._appeal_sd(history, contrast if own_page else catalogue.contrast(history, catalogue.terms))
 
         def log_odds(draws: slice) -> np.ndarray:
             total = shifts[draws] @ slopes
@@ -163,13 +216,11 @@ class ProfilePosterior(RatingFit):
 
         return log_odds
 
-    def _linearised(
-        self, history: History, terms: np.ndarray, scoring: Any, own_page: bool = True
-    ) -> tuple[np.ndarray, np.ndarray]:
-        contrast = self.catalogue.contrast(history, terms, own_page)
-        influence = self.catalogue.influence(history, contrast, terms, scoring)
-        weight = self.tempering.likelihood_weight(np.array(len(history.pages)))
-        return self._tempered(history, scoring @ contrast.log_ratio), weight * influence
+    def _appeal_sd(self, history: History, contrast: Contrast) -> float:
+        """Return how far unseen words could move log odds: the more the seen ones tell, the further."""
+        unseen = self.catalogue.unseen_share(history)
+        told = self._tempered(history, self.catalogue.scoring @ contrast.log_ratio).var()
+        return float(np.sqrt(unseen * (_UNIFORM_VARIANCE + told / max(1.0 - unseen, _LEAST_SEEN))))
 
     def _tempered(self, history: History, scores: np.ndarray) -> np.ndarray:
         if len(history.pages) == 0:
@@ -192,12 +243,18 @@ class ProfilePosterior(RatingFit):
         return self._appeal_of(self._page_keys)
 
     def _appeal_of(self, streams: np.ndarray) -> np.ndarray:
-        return _keyed_normals(stream_key(self.run.seed, _APPEAL_STREAM), streams, self.run.total)
+        """Return the normal quantiles in each stream's own order, so that no page's interval is lucky."""
+        quantiles = stratified_normals(0, 1, self.run.total)[0].astype(np.float32)
+        return _keyed_shuffles(stream_key(self.run.seed, _APPEAL_STREAM), streams, quantiles)
 
-    def _probability(self, log_odds: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _doubts(self) -> np.ndarray:
+        return self.tempering.doubt_draws(self.run.seed, self.run.total)
+
+    def _probability(self, log_odds: np.ndarray, doubt: np.ndarray | None = None) -> np.ndarray:
         from scipy.special import expit
 
-        return self.tempering.hedge(expit(log_odds))
+        return self.tempering.hedge(expit(log_odds), doubt)
 
     def _on_levels(self, like: np.ndarray) -> LevelDistribution:
         return LevelDistribution(np.column_stack([1.0 - like, like]), self.ratings.scale)
@@ -212,10 +269,6 @@ class ProfilePosterior(RatingFit):
         data = self.ratings
         sizes = f"{len(data):,} pages opened by {data.n_users:,} customers, among {data.n_items:,} pages"
         return super().describe() | {"data": sizes, "diagnostics": "independent draws"}
-
-
-def _appeal_sd(history: History) -> float:
-    return (1.0 + len(history.pages)) ** -0.5
 
 
 def _by_user(pairs: Pairs) -> Iterator[tuple[int, np.ndarray]]:

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from sklearn.naive_bayes import MultinomialNB
 
 import bayesrec as br
 from bayesrec.errors import DataWarning
+from bayesrec.posterior.policies import POLICIES
 
 PAGES = pd.Series(
     {
@@ -18,6 +21,7 @@ PAGES = pd.Series(
     }
 )
 EVENTS = pd.DataFrame({"user": ["ann", "ann", 7, 7], "item": ["tea", "pot", "boot", "tent"]})
+each_model = pytest.mark.parametrize("model", [br.InterestProfiles(), br.InterestProfiles.textbook()])
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +33,7 @@ def test_lists_hold_unopened_pages_of_the_customers_topic(fit):
     lists = fit.recommend(n=1).set_index("user")
     assert lists["item"].to_dict() == {"ann": "cup", 7: "map"}
     assert lists["expected"].between(lists["lower"], lists["upper"]).all()
-    assert (lists["upper"] < 0.9).all() and lists["known_item"].all()
+    assert (lists["lower"] < 0.5).all() and lists["known_item"].all()
     assert set(fit.recommend("ann", n=9)["item"]) == {"cup", "boot", "tent", "map"}
 
 
@@ -63,14 +67,81 @@ def test_a_purchase_weighs_as_much_as_that_many_pages():
     assert fit.recommend(1)["expected"].tolist() == [pytest.approx(like / (like + dislike))]
 
 
-def test_updating_saving_and_batching_change_nothing(fit, tmp_path):
-    grown = br.InterestProfiles().fit(EVENTS[:2], PAGES[:3], random_seed=0).update(EVENTS[2:], PAGES[2:])
+def test_textbook_draws_are_from_the_dirichlet_posterior():
+    pages = pd.Series({"read": "a a a b", "other": "b b b b", "new": "a a b"})
+    events = pd.DataFrame({"user": [1], "item": ["read"]})
+    fit = br.InterestProfiles.textbook().fit(events, pages, draws=1500, random_seed=0)
+    like, dislike = np.random.default_rng(0).beta([4, 3], [2, 6], (200_000, 2)).T
+    odds = (like / dislike) ** 2 * (1 - like) / (1 - dislike)
+    for table in fit.predict([(1, "new")]), fit.score_pages(1, ["a a b"]):
+        np.testing.assert_allclose(
+            table.loc[0, ["lower", "upper"]].astype(float),
+            np.quantile(odds / (1 + odds), [0.055, 0.945]),
+            atol=0.03,
+        )
+
+
+@pytest.mark.parametrize("by", ["expected", "lower", "upper", "thompson", "like", "most_likely"])
+def test_textbook_pages_that_round_to_one_are_ordered_by_log_odds(by):
+    pages = {"read": "tea " * 900, "other": "boot " * 9000} | {n: "tea " * n for n in (200, 400, 100, 300)}
+    fit = br.InterestProfiles.textbook().fit(pd.DataFrame({"user": [1], "item": ["read"]}), pages)
+    table = fit.recommend(n=3, by=by)
+    assert table["expected"].tolist() == [1.0] * 3
+    assert table["item"].tolist() == [400, 300, 200]
+
+
+@pytest.mark.parametrize(("n_opened", "least_coverage"), [(3, 0.68), (20, 0.85)])
+def test_intervals_and_p_top_hold_against_a_far_longer_history(n_opened, least_coverage):
+    rng, words = np.random.default_rng(0), np.array([f"w{number}" for number in range(1500)])
+    topics = np.arange(3000) % 6
+    zipf = 1 / np.arange(1.0, 1501)
+    shares = zipf * rng.lognormal(0, 1, (6, 1500))
+    texts = [rng.choice(words, (500, 12), p=row / row.sum()) for row in shares]
+    pages = pd.Series([" ".join(texts[topic][number // 6]) for number, topic in enumerate(topics)])
+    offered, readable = list(range(300)), np.arange(300, 3000)
+
+    def fit_on(n_pages):
+        read = [rng.choice(readable[user % 6 :: 6], n_pages, replace=False) for user in range(18)]
+        events = pd.DataFrame({"user": np.repeat(range(18), n_pages), "item": np.ravel(read)})
+        return br.InterestProfiles().fit(events, pages, random_seed=0)
+
+    short, long = fit_on(n_opened), fit_on(400)
+    lists = short.recommend(candidates=offered)
+    for table in lists, short.predict([(user, item) for user in range(18) for item in offered[:30]]):
+        later = long.predict(table[["user", "item"]])["expected"]
+        assert later.between(table["lower"], table["upper"]).mean() > least_coverage
+    stayed = lists.merge(long.recommend(candidates=offered, uncertainty=False), on=["user", "item"])
+    assert lists["p_top"].mean() < len(stayed) / len(lists) + 0.03
+
+
+@each_model
+def test_every_list_holds_distinct_unseen_pages_after_updating_and_saving(model, tmp_path):
+    whole = model.fit(EVENTS, PAGES, draws=10, random_seed=0)
+    grown = model.fit(EVENTS[:2], PAGES[:3], draws=10, random_seed=0).update(EVENTS[2:], PAGES[2:])
     pairs = [("ann", "map"), (7, "cup"), ("ann", "cup"), ("ann", "unknown")]
-    pd.testing.assert_series_equal(grown.predict(pairs)["expected"], fit.predict(pairs)["expected"])
-    fit.save(tmp_path / "fit.nc")
-    pd.testing.assert_frame_equal(br.load(tmp_path / "fit.nc").recommend(), fit.recommend())
-    together, alone = (fit.to_arviz(given).posterior["expected_rating"] for given in (pairs, pairs[2:3]))
-    np.testing.assert_allclose(together[..., 2], alone[..., 0], atol=1e-6)
+    pd.testing.assert_series_equal(grown.predict(pairs)["expected"], whole.predict(pairs)["expected"])
+    whole.save(tmp_path / "fit.nc")
+    loaded, users = br.load(tmp_path / "fit.nc"), ["ann", 7, "nobody"]
+    for by, n in product(POLICIES, (2, 5)):
+        tables = [each.recommend(users, n, by) for each in (whole, loaded, grown)]
+        pd.testing.assert_frame_equal(*tables[:2], check_exact=True)
+        for table, user in product(tables, users):
+            unseen = set(PAGES.index) - set(EVENTS["item"][EVENTS["user"] == user])
+            items = table["item"][table["user"] == user]
+            assert len(items) == len(unseen & set(items)) == min(n, len(unseen))
+    for query in (lambda fit: fit.score_pages("ann", ["green boots"]), lambda fit: fit.top_words()):
+        pd.testing.assert_frame_equal(query(loaded), query(whole), check_exact=True)
+
+
+@each_model
+def test_batching_changes_no_draw(model, monkeypatch):
+    fit = model.fit(EVENTS, PAGES, draws=10, random_seed=0)
+    pairs, lists = list(product(["ann", 7, "nobody"], [*PAGES.index, "unknown"])), fit.recommend(n=2)
+    together = fit.to_arviz(pairs).posterior["expected_rating"]
+    monkeypatch.setattr(type(fit), "batch_cells", fit.run.total)
+    monkeypatch.setattr(type(fit), "grid_cells", len(PAGES))
+    np.testing.assert_allclose(fit.to_arviz(pairs).posterior["expected_rating"], together, atol=1e-6)
+    pd.testing.assert_frame_equal(fit.recommend(n=2), lists, atol=1e-6)
 
 
 def test_events_without_pages():
