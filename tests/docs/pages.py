@@ -8,7 +8,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, languages):
-    """Return the page's fenced blocks in `languages`, a regex, with blank lines above to keep line numbers."""
+    """Return the page's fenced blocks in `languages`, a regex, padded to keep their line numbers."""
     text = page.read_text(encoding="utf-8")
     found = re.finditer(rf"^```(?:{languages})\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
     return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in found]

@@ -21,6 +21,8 @@ SMALL_FILES = {
     "days.csv": "sky,wind,play\nsun,weak,yes\nsun,strong,yes\nrain,weak,no\nrain,strong,no\n",
     "new-days.csv": "sky,wind\nsun,weak\n",
     "events.csv": "user,item,event\nC17,tea,buy\nC17,pot,view\nC18,boot,view\n",
+    "today.csv": "user,item,event\nC17,mug,view\n",
+    "arrivals.csv": "item,text\nmug,tea mug\n",
     "pages.csv": "item,text\ntea,green tea\npot,tea pot\ncup,tea cup\nboot,hiking boot\ntent,hiking tent\n",
 }
 
@@ -49,10 +51,11 @@ def readers_folder(empty_folder):
 def assert_succeeds(arguments, capsys):
     with pytest.raises(SystemExit) as ending:
         main(arguments)
-    assert ending.value.code == 0, f"bayesrec {shlex.join(arguments)}\n{capsys.readouterr().err}"
+    messages = capsys.readouterr().err
+    assert ending.value.code == 0, f"bayesrec {shlex.join(arguments)}\n{messages}"
 
 
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_commands_run(page, readers_folder, capsys):
     for arguments in commands(page):
         assert_succeeds(arguments, capsys)
@@ -67,7 +70,7 @@ def test_the_example_recipe_runs(readers_folder, capsys):
 def test_commands_are_found_however_they_are_written(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(
-        "bayesrec is prose\n```sh\npip install bayesrec\n./run pytest\n./run bayesrec demo  # a comment\n```\n"
+        "bayesrec is prose\n```sh\npip install bayesrec\n./run pytest\n./run bayesrec demo  # why\n```\n"
         '```console\n$ bayesrec classify a.nc \\\n  --text "so good"\nlabel\n```\n'
     )
     assert commands(page) == [["demo"], ["classify", "a.nc", "--text", "so good"]]
