@@ -61,7 +61,7 @@ class Source:
                 f"({data.scale})."
             )
             fit = self.model.fit(data, **self.keywords, **models.on_cluster(self.model.fit, client))
-            interrupted = models.was_cut_short(fit, self.keywords)
+            interrupted = fit.interrupted
             yield Fitted(fit, client, interrupted)
         if interrupted:
             raise KeyboardInterrupt

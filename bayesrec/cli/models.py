@@ -102,11 +102,6 @@ def on_cluster(function: Callable[..., Any], client: Any) -> dict[str, Any]:
     return {"client": client} if client is not None and "client" in keywords_of(function) else {}
 
 
-def was_cut_short(fit: Any, keywords: Mapping[str, Any]) -> bool:
-    """Tell whether Ctrl-C left `fit` with fewer draws than `keywords` asked for."""
-    return bool(fit.run.draws < (keywords_of(fit.model.fit) | dict(keywords))["draws"])
-
-
 def loaded_fit(path: Path, family: Mapping[str, str], running: Running) -> Any:
     """Open a saved fit, and refuse one that another command should be given."""
     fit = bayesrec.load(path)

@@ -66,7 +66,7 @@ def run(
             cores=cores,
             **models.on_cluster(model.fit, client),
         )
-        if models.was_cut_short(fit, keywords):
+        if fit.interrupted:
             note("Part of a run is not the study, so nothing was written.")
             raise KeyboardInterrupt
         scores = protocol.score(fit)

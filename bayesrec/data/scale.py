@@ -1,6 +1,7 @@
 """The values that ratings can take."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -61,6 +62,16 @@ class Scale:
     def like_threshold(self) -> float:
         """The rating three quarters of the way up the scale: 4 on 1 to 5."""
         return self.low + 0.75 * (self.high - self.low)
+
+    def checked_threshold(self, like_threshold: float | None) -> float:
+        """Return the lowest rating that counts as liked: the one given, or the default."""
+        if like_threshold is None:
+            return self.like_threshold
+        if not isinstance(like_threshold, Real) or not self.low <= like_threshold <= self.high:
+            raise InputError(
+                f"like_threshold must lie on the scale, {self.low:g} to {self.high:g}, not {like_threshold!r}."
+            )
+        return like_threshold
 
     def codes(self, values: Any) -> np.ndarray:
         """Return the 0-based int64 position of each of `values` among the levels."""

@@ -92,4 +92,6 @@ def _fitted_and_marked(study: _Study, fold: int) -> tuple[Marks, bool]:
     train, test = study.splits[fold]
     fit = study.model.fit(train, **study.fit_options)
     require_rating_fit(fit, "cross_validate")
+    if fit.interrupted:
+        raise KeyboardInterrupt
     return study.examiner.marks(fit, test, study.splits.ratings.users), has_mixed(fit)

@@ -2,14 +2,12 @@
 
 import warnings
 from collections.abc import Callable
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bayesrec.data.ratings import Ratings, as_ratings, pair_keys
-from bayesrec.data.scale import Scale
 from bayesrec.errors import InputError
 from bayesrec.factor.fit import FactorFit
 from bayesrec.posterior.pairs import Pairs
@@ -40,17 +38,6 @@ def has_mixed(fit: RatingFit) -> bool:
 def score_kind(fit: RatingFit) -> str:
     """Say whether the fit's log scores are of a "probability" or of a "density"."""
     return "density" if fit.ratings.scale.levels is None else "probability"
-
-
-def checked_like_threshold(scale: Scale, like_threshold: float | None) -> float:
-    """Return the lowest rating that counts as liked."""
-    if like_threshold is None:
-        return scale.like_threshold
-    if not isinstance(like_threshold, Real) or not scale.low <= like_threshold <= scale.high:
-        raise InputError(
-            f"like_threshold must lie on the scale, {scale.low:g} to {scale.high:g}, not {like_threshold!r}."
-        )
-    return like_threshold
 
 
 def are_liked(ratings: Ratings, like_threshold: float) -> np.ndarray:

@@ -9,7 +9,6 @@ from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings
 from bayesrec.data.scale import Scale
 from bayesrec.evaluation.held_out import (
-    checked_like_threshold,
     checked_test,
     outcomes,
     require_rating_fit,
@@ -104,7 +103,7 @@ class Examiner:
         """Refuse bad options before any work is spent."""
         require_choice("by", by, POLICIES)
         require_choice("among", among, ("catalogue", "test"))
-        like_threshold = checked_like_threshold(scale, like_threshold)
+        like_threshold = scale.checked_threshold(like_threshold)
         seed = resolve_seed(random_seed)
         return cls(require_count("n", n), by, ranking, like_threshold, baselines, seed, among)
 

@@ -95,12 +95,8 @@ class FactorModel(Model):
             run = replace(run, draws=sampling.sample_on_threads(job, kept, threads, progressbar, keeper))
         else:
             sampling.sample_on_cluster(job, kept, client)
-        return self._finished(
-            data,
-            run,
-            {name: _joined(array, run.draws, keeper is None) for name, array in kept.items()},
-            cores,
-        )
+        kept = {name: _joined(array, run.draws, keeper is None) for name, array in kept.items()}
+        return self._finished(data, run, kept, cores=cores, interrupted=run.draws < draws)
 
     def to_pymc(self, ratings: Any, *, user_features: Any = None, item_features: Any = None) -> "pm.Model":
         """Return the same model in PyMC, with named coordinates, to inspect, sample or edit."""
@@ -127,7 +123,7 @@ class FactorModel(Model):
         ratings = as_ratings(ratings)
         data = self.resolved(ratings).prepared(ratings, user_features, item_features)
         run, draws = draws_of_trace(tree, data, self.fixed_precision, random_seed)
-        return self._finished(data, run, draws, None)
+        return self._finished(data, run, draws)
 
     @property
     def fixed_precision(self) -> float | None:
@@ -165,8 +161,8 @@ class FactorModel(Model):
             run.chains * per_chain + shared, f"{run.chains} chains", "Lower chains, rank or pattern_rank."
         )
 
-    def _finished(self, data: Prepared, run: Run, draws: Arrays, cores: int | None) -> FactorFit:
-        fit, biases = data.fit(self, run, draws, cores), self.fixed_item_biases(data.ratings)
+    def _finished(self, data: Prepared, run: Run, draws: Arrays, **details: Any) -> FactorFit:
+        fit, biases = data.fit(self, run, draws, **details), self.fixed_item_biases(data.ratings)
         if biases is not None:
             fit.items.rows.stored[:, :, -1], fit.items.coefficients[:, 0, -1] = biases[:-1], biases[-1]
         warn_unless_converged(fit)
@@ -214,7 +210,7 @@ class MatrixFactorization(FactorModel):
     Parameters
     ----------
     rank : int, optional
-        The number of factors: 16, or 32 from 300,000 ratings. Spare factors shrink away.
+        The number of factors: 16; fewer below 1,000 ratings and 32 from 300,000. Spare factors shrink away.
     likelihood : {"auto", "ordinal", "gaussian"}
         "ordinal" is an ordered probit with cutpoints per user; "auto" takes it for up to 21 levels.
     user_noise : bool
@@ -266,7 +262,7 @@ class MatrixFactorization(FactorModel):
         suited = "ordinal" if levels is not None and len(levels) <= MAX_SEEN_LEVELS else "gaussian"
         return replace(
             self,
-            rank=self.rank or (32 if large else 16),
+            rank=self.rank or (32 if large else min(16, max(2, round(len(ratings) ** 0.5 / 2)))),
             likelihood=suited if self.likelihood == "auto" else self.likelihood,
             pattern_rank=(256 if large else 64) if self.pattern_rank is None else self.pattern_rank,
             day_effect=self.day_effect and ratings.times is not None,

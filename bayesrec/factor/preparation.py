@@ -106,8 +106,8 @@ class Prepared:
         )
         return Job(problem, run, self.rated_users, self.rated_items)
 
-    def fit(self, model: Model, run: Run, draws: Arrays, cores: int | None) -> FactorFit:
-        """Wrap `draws` (all draws, ...), filling in the rows without ratings."""
+    def fit(self, model: Model, run: Run, draws: Arrays, **details: Any) -> FactorFit:
+        """Wrap `draws` (all draws, ...), filling in the rows without ratings. `details` go to the fit."""
         styles = Covariates.of(None, None, None, self.rated_users.astype(np.int64))
         sides = {
             "users": (self.user_covariates, self.rated_users),
@@ -125,7 +125,7 @@ class Prepared:
         effects = draws.get("day_effects", np.empty((run.total, 0), np.float32))
         days = DayDraws(Patched.of(effects[:, :, None]), self.day_keys, draws["day_sd"][:, 0])
         return FactorFit(
-            model=model, run=run, cores=cores, ratings=self.ratings, link=self.link, days=days, **populations
+            model=model, run=run, ratings=self.ratings, link=self.link, days=days, **populations, **details
         )
 
 

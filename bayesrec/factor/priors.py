@@ -11,6 +11,7 @@ from bayesrec.runtime.limits import require_choice, require_positive
 
 SHRINKAGE_SHAPE = 2.0  # of each covariate's shrinkage, around its group's level
 LEVEL_SHAPE = 0.5  # of a group's level; below 1, so that a useless group can vanish
+FACTOR_SCALE_SHAPE = 3.0  # of the learnt multiplier, of mean 1, on the factors' expected variance
 PINNED_SD = 0.01  # of the mean log noise under the ordinal likelihood, where it only sets the unit
 
 
@@ -38,7 +39,7 @@ class FactorPriors:
 
     interaction_sd: float = 0.5
     bias_sd: float = 0.5
-    strength: float = 8.0
+    strength: float = 5.0
     style_sd: float = 0.3
     day_sd: float = 0.3
     noise_shape: float = 2.0
@@ -59,9 +60,9 @@ class FactorPriors:
             require_choice("A prior's name", name, [field.name for field in fields(cls)])
         return cls(**priors)
 
-    def row_variances(self, rank: int) -> np.ndarray:
+    def row_variances(self, rank: int, factor_scale: float = 1.0) -> np.ndarray:
         """Return the expected variances of a row's factors and, last, its bias."""
-        return np.append(np.full(rank, self.interaction_sd / np.sqrt(rank)), self.bias_sd**2)
+        return np.append(np.full(rank, factor_scale * self.interaction_sd / np.sqrt(rank)), self.bias_sd**2)
 
     def wishart(self, variances: np.ndarray) -> tuple[int, np.ndarray]:
         """Return the degrees of freedom and inverse scale of the Wishart whose inverse has that mean."""

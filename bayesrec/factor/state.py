@@ -1,6 +1,6 @@
 """What a chain is sampling from, and where it stands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -111,6 +111,7 @@ class State:
     styles: Population
     day_effects: np.ndarray
     day_sd: np.ndarray
+    factor_scale: np.ndarray = field(default_factory=lambda: np.ones(1))
 
     @classmethod
     def initial(cls, problem: Problem, seed: int, chain: int) -> Self:
@@ -147,7 +148,7 @@ class State:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return every array by name. Writing into them moves the chain."""
-        arrays = {"day_effects": self.day_effects, "day_sd": self.day_sd}
+        arrays = {"day_effects": self.day_effects, "day_sd": self.day_sd, "factor_scale": self.factor_scale}
         for name in ("users", "items", "styles"):
             arrays |= {f"{name}_{part}": array for part, array in vars(getattr(self, name)).items()}
         return arrays

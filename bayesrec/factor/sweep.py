@@ -8,6 +8,7 @@ from bayesrec.factor.conditionals import days, population, rows, scores, styles
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.layout import Layout, Side
 from bayesrec.factor.link import Link
+from bayesrec.factor.priors import FACTOR_SCALE_SHAPE
 from bayesrec.factor.state import Population, Problem, RowPrior, State, StylePrior
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.simd import LANES, aligned_zeros, padded
@@ -119,8 +120,8 @@ class Sweeper:
         self.problem, self.state, self.key, self.team = problem, state, key, team
         self.steps = RowSteps(problem.layout, problem.link, state, team)
         self.sides = [
-            _SharedPrior(problem, state.users, problem.user_covariates),
-            _SharedPrior(problem, state.items, problem.item_covariates),
+            _SharedPrior(state.users, problem.user_covariates),
+            _SharedPrior(state.items, problem.item_covariates),
         ]
 
     def sweep(self, number: int) -> None:
@@ -140,9 +141,14 @@ class Sweeper:
                 state.day_sd[0] = days.draw_day_sd(
                     keys[5], *summaries, problem.priors.day_sd, state.day_sd[0]
                 )
-            self.team.run(
-                _SharedPrior.draw, [(self.sides[0], keys[6:9], carry), (self.sides[1], keys[9:12], carry)]
+            wishart = problem.priors.wishart(
+                problem.priors.row_variances(problem.rank, state.factor_scale[0])
             )
+            self.team.run(
+                _SharedPrior.draw,
+                [(self.sides[0], keys[6:9], *wishart, carry), (self.sides[1], keys[9:12], *wishart, carry)],
+            )
+            self._draw_factor_scale(keys[15], *wishart)
         steps.draw_users(keys[12:14], self.sides[0].row_prior, carry)
         steps.draw_items(keys[14], self.sides[1].row_prior, carry)
 
@@ -166,6 +172,12 @@ class Sweeper:
         mean += population.draw_gaussian(keys[1], count * precision + np.diag(prior_sd**-2), pull)
         shared.precision[:size, :size] = precision
 
+    def _draw_factor_scale(self, key: np.uint64, degrees: int, inverse_scale: np.ndarray) -> None:
+        state, rank = self.state, self.problem.rank
+        trace = (state.users.precision + state.items.precision)[:rank, :rank].trace()
+        rate = FACTOR_SCALE_SHAPE + trace * inverse_scale[0, 0] / state.factor_scale[0] / 2
+        state.factor_scale[0] = population.draw_gamma(key, FACTOR_SCALE_SHAPE + degrees * rank, rate)
+
     def _draw_shared_noise(self, key: np.uint64) -> None:
         layout, priors, shared = self.problem.layout, self.problem.priors, self.state.styles
         squares = styles.total_squared_error(layout.users.starts, layout.observed, self.steps.scores)
@@ -176,21 +188,20 @@ class Sweeper:
 class _SharedPrior:
     """One side's Normal-Wishart prior, with a mean that is linear in the covariates."""
 
-    def __init__(self, problem: Problem, side: Population, covariates: Covariates) -> None:
+    def __init__(self, side: Population, covariates: Covariates) -> None:
         self.side, self.design, self.groups = side, covariates.rated, covariates.groups
         self.gram = covariates.rated.T.astype(np.float64) @ covariates.rated
-        self.degrees, self.inverse_scale = problem.priors.wishart(problem.priors.row_variances(problem.rank))
         self.row_prior = RowPrior.of(self.design, side.coefficients[None], side.precision[None])
 
-    def draw(self, keys: np.ndarray, carry: float) -> None:
+    def draw(self, keys: np.ndarray, degrees: int, inverse_scale: np.ndarray, carry: float) -> None:
         side, coefficients = self.side, self.side.coefficients
         cross = (self.design.T @ side.rows).astype(np.float64)
         # The residuals' scatter and the coefficients' own, from moments, without forming the residuals.
         half = coefficients.T @ (
             (self.gram @ coefficients + side.shrinkage[:, None] * coefficients) / 2 - cross
         )
-        scatter = self.inverse_scale + side.rows.T @ side.rows + half + half.T
-        side.precision[:] = population.draw_wishart(keys[0], self.degrees + sum(self.design.shape), scatter)
+        scatter = inverse_scale + side.rows.T @ side.rows + half + half.T
+        side.precision[:] = population.draw_wishart(keys[0], degrees + sum(self.design.shape), scatter)
         population.draw_coefficients(
             keys[1], self.gram, cross, side.precision, side.shrinkage, carry, coefficients
         )

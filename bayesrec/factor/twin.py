@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.preparation import Prepared
-from bayesrec.factor.priors import LEVEL_SHAPE, SHRINKAGE_SHAPE, FactorPriors
+from bayesrec.factor.priors import FACTOR_SCALE_SHAPE, LEVEL_SHAPE, SHRINKAGE_SHAPE, FactorPriors
 
 
 def hierarchical_twin(data: Prepared, rank: int, priors: FactorPriors) -> pm.Model:
@@ -16,8 +16,10 @@ def hierarchical_twin(data: Prepared, rank: int, priors: FactorPriors) -> pm.Mod
     link = data.link
     with _model(data, rank) as model:
         model.add_coord("entry", [*map(str, range(rank)), "bias"])
-        user_factors, user_bias = _rows("user", data.user_covariates, rank, priors)
-        item_factors, item_bias = _rows("item", data.item_covariates, rank, priors)
+        factor_scale = pm.Gamma("factor_scale", FACTOR_SCALE_SHAPE, FACTOR_SCALE_SHAPE)
+        stretch = pt.concatenate([pt.full((rank,), pt.sqrt(factor_scale)), pt.ones(1)])
+        user_factors, user_bias = _rows("user", data.user_covariates, rank, priors, stretch)
+        item_factors, item_bias = _rows("item", data.item_covariates, rank, priors, stretch)
         score = (user_factors[data.users] * item_factors[data.items]).sum(axis=1)
         score += user_bias[data.users] + item_bias[data.items]
         if data.days is not None:
@@ -83,20 +85,23 @@ def _model(data: Prepared, rank: int) -> pm.Model:
     )
 
 
-def _precision_and_root(name: str, variances: np.ndarray, priors: FactorPriors) -> Any:
+def _precision_and_root(name: str, variances: np.ndarray, priors: FactorPriors, stretch: Any = 1.0) -> Any:
     """Add a Wishart precision; return the matrix that gives rows of standard normals that precision."""
     degrees, inverse_scale = priors.wishart(variances)
-    precision = pm.Wishart(name, nu=degrees, V=np.linalg.inv(inverse_scale))
+    unscaled = pm.Wishart(f"{name}_unscaled", nu=degrees, V=np.linalg.inv(inverse_scale))
+    precision = pm.Deterministic(name, (unscaled / stretch).T / stretch)
     return pt.linalg.solve_triangular(pt.linalg.cholesky(precision), pt.eye(len(variances)), lower=True)
 
 
-def _rows(side: str, covariates: Covariates, rank: int, priors: FactorPriors) -> tuple[Any, Any]:
+def _rows(
+    side: str, covariates: Covariates, rank: int, priors: FactorPriors, stretch: Any
+) -> tuple[Any, Any]:
     covariate, groups = f"{side}_covariate", covariates.groups[1:] - 1
     pm.modelcontext(None).add_coord(covariate, np.arange(len(covariates.groups)))
-    root = _precision_and_root(f"{side}_precision", priors.row_variances(rank), priors)
+    root = _precision_and_root(f"{side}_precision", priors.row_variances(rank), priors, stretch)
     shrinkage = pt.ones(1)
     if len(groups):
-        level = pm.Gamma(f"{side}_shrinkage_level", LEVEL_SHAPE, np.bincount(groups))
+        level = pm.Gamma(f"{side}_shrinkage_level", LEVEL_SHAPE, np.bincount(groups) * (groups[-1] + 1))
         relative = pm.Gamma(f"{side}_relative_shrinkage", SHRINKAGE_SHAPE, 1, shape=len(groups))
         shrinkage = pt.concatenate([shrinkage, relative / level[groups]])
     offsets = pm.Normal(f"{side}_coefficient_offset", dims=(covariate, "entry"))

@@ -30,6 +30,8 @@ class Fit(Described):
     run : Run
     cores : int or None
         Threads that queries use; None for all. It changes no result and is not saved.
+    interrupted : bool
+        Whether Ctrl-C cut the run short. It is not saved.
     versions : dict
         The software that made the fit.
     """
@@ -39,6 +41,7 @@ class Fit(Described):
     model: Any
     run: Run
     cores: int | None = None
+    interrupted: bool = False
     versions: dict[str, str] = field(default_factory=installed_versions)
 
     def data_checksum(self) -> str:

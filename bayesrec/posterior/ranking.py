@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesrec.errors import InputError
 from bayesrec.posterior.eligibility import Eligibility, distinct_ids
 from bayesrec.posterior.intervals import Interval
 from bayesrec.posterior.model import Seed, resolve_seed
@@ -57,14 +55,7 @@ class Request:
     ) -> Self:
         """Build a request, refusing arguments that make no sense."""
         require_choice("by", by, POLICIES)
-        scale = fit.ratings.scale
-        if like_threshold is None:
-            like_threshold = scale.like_threshold
-        elif not isinstance(like_threshold, Real) or not scale.low <= like_threshold <= scale.high:
-            raise InputError(
-                f"like_threshold must lie on the scale, {scale.low:g} to {scale.high:g}, "
-                f"not {like_threshold!r}."
-            )
+        like_threshold = fit.ratings.scale.checked_threshold(like_threshold)
         eligibility = Eligibility.of(fit.ratings, candidates, exclude, include_rated)
         n = min(require_count("n", n), max(len(eligibility.items), 1))
         seed = fit.run.seed if random_seed is None else resolve_seed(random_seed)

@@ -46,9 +46,11 @@ def draw_prior(problem, state, rng):
         precision = samples.T @ samples
         return precision, rng.normal(size=(count, size)) @ np.linalg.cholesky(np.linalg.inv(precision)).T
 
+    state.factor_scale[0] = rng.gamma(3, 1 / 3)
+    variances = priors.row_variances(RANK) * [*state.factor_scale.repeat(RANK), 1]
     for side, covariates in ((state.users, problem.user_covariates), (state.items, problem.item_covariates)):
         side.shrinkage[1:] = rng.gamma(SHRINKAGE_SHAPE, 1 / rng.gamma(LEVEL_SHAPE, 1 / 2), 2)
-        side.precision[:], normals = precision_and_normals(priors.row_variances(RANK), 3 + len(side.rows))
+        side.precision[:], normals = precision_and_normals(variances, 3 + len(side.rows))
         side.coefficients[:] = normals[:3] / np.sqrt(side.shrinkage)[:, None]
         side.rows[:] = covariates.rated @ side.coefficients + normals[3:]
     styles = state.styles
@@ -91,6 +93,7 @@ def statistics(problem, state):
             np.tanh(side.precision[0, 1]),
         ]
         values += [np.mean(1 / (1 + side.shrinkage[1:])), np.log1p(side.rows[:, -1] ** 2).mean()]
+    values += [state.factor_scale[0], np.log(state.factor_scale[0]) ** 2]
     if problem.link.user_noise:
         residuals = styles.rows - styles.coefficients
         values += [(residuals @ styles.precision * residuals).mean(), np.log(styles.precision[0, 0])]

@@ -91,7 +91,9 @@ def draw_shrinkage(
         for covariate in range(len(groups)):
             if groups[covariate] == group:
                 members, summed = members + 1, summed + shrinkage[covariate]
-        level = draw_gamma(branch(key, -group), LEVEL_SHAPE + SHRINKAGE_SHAPE * members, members + summed)
+        level = draw_gamma(
+            branch(key, -group), LEVEL_SHAPE + SHRINKAGE_SHAPE * members, members * groups[-1] + summed
+        )
         for covariate in range(len(groups)):
             if groups[covariate] == group:
                 shape, rate = SHRINKAGE_SHAPE + size / 2, level + squares[covariate] / 2

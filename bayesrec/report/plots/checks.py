@@ -11,7 +11,6 @@ from bayesrec.errors import InputError
 from bayesrec.evaluation.estimates import Estimate, clustered_mean, root_mean_square
 from bayesrec.evaluation.held_out import (
     are_liked,
-    checked_like_threshold,
     checked_test,
     covered,
     outcomes,
@@ -75,7 +74,7 @@ def calibration(
         )
     else:
         require_rating_fit(fit, "calibration")
-        test, threshold = checked_test(fit, test), checked_like_threshold(fit.ratings.scale, like_threshold)
+        test, threshold = checked_test(fit, test), fit.ratings.scale.checked_threshold(like_threshold)
 
         def like(pairs: Pairs, _: np.ndarray) -> Columns:
             return {"like": 1 - fit.predictive(pairs).below_and_up_to(threshold)[0]}
