@@ -12,27 +12,36 @@ import bayesrec as br
 from bayesrec.posterior.diagnostics import r_hat_and_ess
 
 MYFM = {"u1": (10, 512), "1M": (32, 300)}  # its published rank and sweeps
-SHORT = {"u1": {"tune": 40, "draws": 50, "thin": 1}, "1M": {"tune": 60, "draws": 60, "thin": 1}}
+TIMED_SWEEPS = {"u1": 512, "1M": 40}  # its sweeps all cost the same, and 300 on 1M take a quarter of an hour
+SHORT = {"u1": {"tune": 40, "draws": 50, "thin": 1}, "1M": {"tune": 50, "draws": 50, "thin": 1}}
 
 
-def measured_myfm(train: Any, test: Any, rank: int, sweeps: int) -> tuple[float, float, float]:
-    """Return the seconds of its fit, its RMSE, and the seconds of its `predict_proba` for each draw."""
+def measured_myfm(train: Any, test: Any, name: str) -> tuple[float, float, float]:
+    """Return the seconds of its sweeps, its RMSE, and the seconds of its `predict_proba` for each draw."""
+    (rank, published), sweeps = MYFM[name], TIMED_SWEEPS[name]
     kept = sweeps - 20
     fit = timed(lambda: MyfmBest(train, rank, sweeps, kept))
     probabilities = timed(lambda: fit.result.probabilities(test, CORES))
-    return fit.seconds, rmse(probabilities.result @ train.scale.levels, test), probabilities.seconds / kept
+    return (
+        fit.result.seconds * published / sweeps,
+        rmse(probabilities.result @ train.scale.levels, test),
+        probabilities.seconds / kept,
+    )
 
 
 def against_myfm(name: str) -> Iterator[dict]:
     """Time the default fit, a short run and `predict`."""
     train, test = split(name)
-    peer_s, peer_rmse, per_draw_s = measured_myfm(train, test, *MYFM[name])
+    peer_s, peer_rmse, per_draw_s = measured_myfm(train, test, name)
 
     def fitted(**options: int) -> Any:
         return timed(lambda: br.MatrixFactorization().fit(train, cores=CORES, random_seed=0, **options))
 
     def errors(fit: Any) -> str:
-        return f"RMSE {rmse(fit.predict(test)['expected'], test):.4f} against {peer_rmse:.4f}"
+        ours = f"RMSE {rmse(fit.predict(test)['expected'], test):.4f}"
+        if TIMED_SWEEPS[name] == MYFM[name][1]:
+            return f"{ours} against {peer_rmse:.4f}"
+        return f"{ours}; myFM's time is scaled from {TIMED_SWEEPS[name]} sweeps to {MYFM[name][1]}"
 
     short = fitted(chains=2, **SHORT[name])
     yield row(f"Short run, {name}", short, "myFM best", peer_s, errors(short.result))

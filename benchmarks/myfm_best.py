@@ -1,5 +1,6 @@
 """myFM's best recipe without side features: ordered probit, who rated what on both sides, and the day."""
 
+import time
 from typing import Any
 
 import myfm
@@ -18,6 +19,7 @@ class MyfmBest:
         n_users, n_items = pattern.shape
         shapes = ([] if self.days is None else [len(self.days)]) + [n_users, n_items, n_items, n_users]
         days, blocks = self._design(train)
+        ticks = []
         self.model = myfm.MyFMOrderedProbit(rank=rank).fit(
             days,
             train.scale.codes(train.values),
@@ -25,8 +27,9 @@ class MyfmBest:
             n_iter=sweeps,
             n_kept_samples=kept,
             group_shapes=shapes,
-            callback=lambda *_: (False, None),
+            callback=lambda *_: (False, ticks.append(time.perf_counter())),
         )
+        self.seconds = (ticks[-1] - ticks[0]) * sweeps / (sweeps - 1)  # its set-up is left out
 
     def probabilities(self, test: Any, workers: int) -> np.ndarray:
         """Return each test rating's level probabilities."""

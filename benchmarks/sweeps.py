@@ -13,7 +13,7 @@ CASES = [("1M", 32), ("1M", 64), ("u1", 32), ("MovieTweetings", 32), ("Jester", 
 
 def our_sweep(train: Any, rank: int, cores: int) -> Timing:
     """Time a sweep as the difference between a longer and a shorter call of `fit`."""
-    sweeps = int(1.5e11 / (rank**2 * (len(train) + 30 * (train.n_users + train.n_items))))
+    sweeps = int(0.6e11 / (rank**2 * (len(train) + 30 * (train.n_users + train.n_items))))
 
     def fit(tune: int) -> Timing:
         options = {"draws": 1, "thin": 1, "chains": 1, "cores": cores, "random_seed": 0}

@@ -1,14 +1,12 @@
-"""Text models beside scikit-learn. Run as a script, it also prints their accuracy."""
+"""Text models beside scikit-learn. Run as a script, it prints the accuracy of profiles and on web pages."""
 
-import os
 import re
 import tarfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from measure import DATA, row, timed
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
@@ -23,13 +21,7 @@ PEER_TERMS = {"token_pattern": r"[a-z0-9]+|\S", "ngram_range": (1, 2), "binary":
 
 
 def _path(name: str) -> Path:
-    return Path(os.environ["BAYESREC_DATA"]) / "text" / name
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    return DATA / "text" / name
 
 
 def _headlines() -> pd.DataFrame:
@@ -54,17 +46,17 @@ def run() -> list[dict]:
             lambda: peer.predict_proba(texts),
         ),
     }
-    name = "CountVectorizer + MultinomialNB"
-    rows: list[dict] = [
-        {"work": work, "peer": name, "ours_s": _seconds(ours), "peer_s": _seconds(theirs)}
+    rows = [
+        row(work, timed(ours, 2), "`CountVectorizer`, `MultinomialNB`", timed(theirs).seconds)
         for work, (ours, theirs) in works.items()
     ]
     items = np.random.default_rng(0).integers(10_000, size=2_000_000)
     events = pd.DataFrame({"user": np.arange(len(items)) // 20, "item": items})
     profiles = br.InterestProfiles().fit(events, _headlines()["text"])
     profiles.recommend(0)
-    each = _seconds(lambda: [profiles.recommend(user) for user in range(1, 21)]) / 20
-    return [*rows, {"work": "One list of 100,000 customers'", "peer": None, "ours_s": each, "peer_s": None}]
+    many = timed(lambda: [profiles.recommend(user) for user in range(1, 21)])
+    each = many._replace(seconds=many.seconds / 20)
+    return [*rows, row("One customer's list, of 100,000 customers and 10,000 pages", each, note="mean of 20")]
 
 
 def profile_precision(n_customers: int = 300) -> dict[str, float]:
@@ -72,7 +64,7 @@ def profile_precision(n_customers: int = 300) -> dict[str, float]:
     headlines, rng = _headlines(), np.random.default_rng(0)
     topics = headlines["label"].to_numpy()
     wanted = np.array([np.isin(topics, rng.choice(10, 2, replace=False)) for _ in range(n_customers)])
-    read = np.array([rng.choice(np.flatnonzero(row), 10, replace=False) for row in wanted])
+    read = np.array([rng.choice(np.flatnonzero(liked), 10, replace=False) for liked in wanted])
     events = pd.DataFrame({"user": np.repeat(np.arange(n_customers), 10), "item": read.ravel()})
     lists = br.InterestProfiles().fit(events, headlines["text"]).recommend(uncertainty=False)
     result = {"InterestProfiles": wanted[lists["user"], lists["item"]].mean()}
@@ -107,4 +99,4 @@ def hot_page_auc() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(pd.DataFrame(run()), pd.Series(profile_precision()), pd.Series(hot_page_auc()), sep="\n\n")
+    print(pd.Series(profile_precision()), pd.Series(hot_page_auc()), sep="\n\n")

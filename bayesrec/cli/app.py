@@ -1,5 +1,7 @@
 """The list of commands, and how the program ends."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -53,6 +55,10 @@ def _overview(
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command line on `arguments`, by default the program's, and exit."""
+    if arguments is None:
+        # Imports make millions of lasting objects. Searching them for garbage took a third of a short command.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Pipes and files get UTF-8 whatever the locale, so that no id is lost in them.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")

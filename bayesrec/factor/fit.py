@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.data.ratings import Ratings
-from bayesrec.factor.conditionals.scores import score_pairs
-from bayesrec.factor.draws import CELLS, DayDraws, PopulationDraws, gathered
+from bayesrec.factor.conditionals.scores import factors_of, score_catalogue, score_pairs
+from bayesrec.factor.draws import CELLS, DayDraws, PopulationDraws, gathered, read_only
 from bayesrec.factor.link import Link
 from bayesrec.factor.ordinal import ordinal_forecast
 from bayesrec.factor.shortlist import shortlist
@@ -117,10 +117,12 @@ class FactorFit(RatingFit):
         def grid(draws: slice) -> np.ndarray:
             chosen = np.arange(*draws.indices(self.run.total))
             user_rows = self.users.take(users, chosen)
+            item_rows = stored[draws] if as_stored else self.items.take(items, chosen)
+            if len(users) <= 2 and item_rows.flags.c_contiguous:
+                user_rows[:, :, -1] = 0
+                return score_catalogue(user_rows, read_only(item_rows), factors_of(stored))
             user_rows[:, :, -1] = 1
-            return user_rows @ (stored[draws] if as_stored else self.items.take(items, chosen)).transpose(
-                0, 2, 1
-            )
+            return user_rows @ item_rows.transpose(0, 2, 1)
 
         return grid
 
@@ -172,7 +174,14 @@ class FactorFit(RatingFit):
             for users, items in product(*sources):
                 at = np.flatnonzero(users.chosen & items.chosen)
                 score_pairs(
-                    *users[1:3], users.slots[at], *items[1:3], items.slots[at], at, part.start, scores
+                    *users[1:3],
+                    users.slots[at],
+                    *items[1:3],
+                    items.slots[at],
+                    factors_of(users.array),
+                    at,
+                    part.start,
+                    scores,
                 )
         days = self.days.of_pairs(pairs)
         dated = np.flatnonzero(days >= 0)

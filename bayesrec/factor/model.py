@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from bayesrec.factor.textbook import TextbookFactorization
 
 MAX_RANK = 512
-_LARGE = 300_000  # ratings, from which more factors and pattern components pay
+_LARGE = 300_000  # ratings, from which more factors and pattern components pay, and draws grow costly
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,9 +42,9 @@ class FactorModel(Model):
         *,
         user_features: Any = None,
         item_features: Any = None,
-        draws: int = 150,
-        tune: int = 200,
-        thin: int = 4,
+        draws: int | None = None,
+        tune: int | None = None,
+        thin: int | None = None,
         chains: int = 4,
         cores: int | None = None,
         random_seed: Seed = None,
@@ -62,7 +62,8 @@ class FactorModel(Model):
             Numeric, categorical and multi-label columns; values may be missing. An id found only
             here is predicted from its features, and can be recommended.
         draws, tune, thin, chains : int
-            Each chain discards `tune` sweeps, then keeps every `thin`-th until it has `draws`.
+            Each chain discards `tune` sweeps, then keeps every `thin`-th until it has `draws`. By default
+            200, 4 and 150; from 300,000 ratings, 150, 3 and 100.
         cores : int, optional
             Threads; all by default. It changes no result.
         random_seed : int or Generator, optional
@@ -81,10 +82,15 @@ class FactorModel(Model):
         if checkpoint is not None and client is not None:
             raise InputError("Pass checkpoint or client, not both: Dask reruns a lost chain by itself.")
         keeper = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_every)
+        threads, ratings = resolve_cores(cores), as_ratings(ratings)
+        usual = (100, 150, 3) if len(ratings) >= _LARGE else (150, 200, 4)
+        draws, tune, thin = (
+            default if given is None else given
+            for given, default in zip((draws, tune, thin), usual, strict=True)
+        )
         run = Run.checked(
             draws, chains, keeper.seed if keeper and random_seed is None else random_seed, tune, thin
         )
-        threads, ratings = resolve_cores(cores), as_ratings(ratings)
         model = self.resolved(ratings)
         model.require_room(ratings, run)
         data = model.prepared(ratings, user_features, item_features)

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from bayesrec.factor.fit import FactorFit
 
 _FIRST_DRAWS, _SECOND_DRAWS = 30, 100
-_STANDARD_ERRORS = 2.5  # allowed to an item, and again to the list's last place
-_BEND = 0.5  # allowed, per unit of latent variance, for the curve from scores to expected ratings
+_STANDARD_ERRORS = 2.5  # allowed to an item, and half as many to the list's last place
+_BEND = 0.3  # allowed, per unit of latent variance, for the curve from scores to expected ratings
 _SKEW = 0.2  # allowed, per unit of tilt, between a quantile and the normal's
 
 
@@ -36,7 +36,7 @@ def shortlist(
     sds = np.sqrt(variances)
     slack = _allowance(len(draws), tilt) * sds + _BEND * variances
     centers = np.where(eligible, means + tilt * sds, -np.inf)
-    eligible = eligible & (centers + slack >= nth_largest(centers - slack, n))
+    eligible = eligible & (centers + slack >= nth_largest(centers - slack / 2, n))
     if fit.run.total < 2 * _SECOND_DRAWS:
         return eligible
 
@@ -50,7 +50,7 @@ def shortlist(
         sd = np.sqrt(np.einsum("pd,pd->p", expected, expected) / (len(draws) - 1))
         center[part], slack[part] = mean + tilt * sd, _allowance(len(draws), tilt) * sd
     centers[:] = -np.inf
-    centers[rows, columns] = center - slack
+    centers[rows, columns] = center - slack / 2
     eligible[rows, columns] = center + slack >= nth_largest(centers, n)[rows, 0]
     return eligible
 

@@ -58,7 +58,10 @@ class RowPrior(NamedTuple):
         """Give each row of `covariates` a prior in each world of `coefficients` and `precisions`."""
         flat = np.zeros(precisions.size + LANES, np.float32)
         flat[: precisions.size] = precisions.ravel()
-        pulls = covariates @ (coefficients @ precisions).astype(np.float32)
+        if len(covariates) < covariates.shape[1]:  # the cheaper order
+            pulls = (covariates @ coefficients @ precisions).astype(np.float32)
+        else:
+            pulls = covariates @ (coefficients @ precisions).astype(np.float32)
         return cls(flat, worlds_of(len(precisions), len(covariates)), pulls.reshape(-1, pulls.shape[-1]))
 
 

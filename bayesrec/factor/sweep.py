@@ -61,6 +61,7 @@ class RowSteps:
                 layout.users,
                 state.users.rows,
                 state.items.rows,
+                scores.factors_of(state.users.rows),
                 layout.days.of_rating,
                 state.day_effects,
                 self.scores,

@@ -5,6 +5,8 @@ import numpy as np
 from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.streams import uniform
 
+_SHORT_LIST = 48  # up to here, a pass over the items for each listed one beats sorting
+
 
 @inline
 def _untied(score: float, draw: int, item: int) -> float:
@@ -22,6 +24,41 @@ def _count_below(ordered: np.ndarray, count: int, value: float) -> int:
     return start + (ordered[np.uint64(start)] < value)
 
 
+@inline
+def _place_by_counting(masked: np.ndarray, own: np.ndarray, places: np.ndarray) -> bool:
+    """Count each listed item's betters, in vectors. Give up at a tie."""
+    for index in range(len(own)):
+        score, higher, equal = masked[own[index]], np.int32(0), np.int32(0)
+        for column in range(len(masked)):
+            higher = np.int32(higher + np.int32(masked[column] > score))
+            equal = np.int32(equal + np.int32(masked[column] == score))
+        if equal > 1:
+            return False
+        places[index] = 1 + higher
+    return True
+
+
+@inline
+def _place_by_sorting(
+    masked: np.ndarray, own: np.ndarray, items: np.ndarray, draw: int, places: np.ndarray
+) -> None:
+    """Sort the listed items, and find how many of them each rival beats."""
+    count = len(own)
+    ordered, beaten, lowest = np.empty(count), np.zeros(count + 2, np.int32), np.float32(np.inf)
+    for index in range(count):
+        ordered[index] = _untied(masked[own[index]], draw, items[own[index]])
+        lowest = min(lowest, masked[own[index]])
+    ordered.sort()
+    for column in range(len(masked)):
+        if masked[column] >= lowest:
+            beaten[_count_below(ordered, count, _untied(masked[column], draw, items[column]))] += 1
+    for index in range(count - 1, 0, -1):
+        beaten[index] += beaten[index + 1]
+    for index in range(count):
+        below = _count_below(ordered, count, _untied(masked[own[index]], draw, items[own[index]]))
+        places[index] = 1 + beaten[below + 1]
+
+
 @kernel
 def count_places(
     scores: np.ndarray,
@@ -37,33 +74,15 @@ def count_places(
     `scores` is (draws, users, items) and `eligible` (users, items); `items` holds the columns' codes.
     User u's listed columns are ``listed[starts[u]:starts[u + 1]]``.
     """
-    n_items = scores.shape[2]
-    ordered = np.empty(n_items)
-    beaten = np.empty(n_items + 2, np.int32)
-    rivals = np.empty(n_items + 1, np.uint32)
+    masked = np.empty(scores.shape[2], np.float32)
     for offset in range(scores.shape[0]):
-        draw = first_draw + offset
         for user in range(scores.shape[1]):
-            row, allowed = scores[offset, user], eligible[user]
-            own = listed[starts[user] : starts[user + 1]]
-            count = len(own)
-            if count == 0:
-                continue
-            lowest = np.float32(np.inf)
-            for index in range(count):
-                ordered[index] = _untied(row[own[index]], draw, items[own[index]])
-                lowest = min(lowest, row[own[index]])
-            ordered[:count].sort()
-            n_rivals = np.uint64(0)
-            for column in range(n_items):
-                rivals[n_rivals] = column
-                n_rivals += np.uint64((row[column] >= lowest) & allowed[column])
-            beaten[: count + 2] = 0
-            for index in range(n_rivals):
-                column = rivals[index]
-                beaten[_count_below(ordered, count, _untied(row[column], draw, items[column]))] += 1
-            for index in range(count - 1, 0, -1):
-                beaten[index] += beaten[index + 1]
-            for index in range(count):
-                below = _count_below(ordered, count, _untied(row[own[index]], draw, items[own[index]]))
-                places[offset, starts[user] + index] = 1 + beaten[below + 1]
+            own, found = (
+                listed[starts[user] : starts[user + 1]],
+                places[offset, starts[user] : starts[user + 1]],
+            )
+            for column in range(len(masked)):
+                score = scores[offset, user, column]
+                masked[column] = score if eligible[user, column] else np.float32(-np.inf)
+            if len(own) > _SHORT_LIST or not _place_by_counting(masked, own, found):
+                _place_by_sorting(masked, own, items, first_draw + offset, found)

@@ -111,7 +111,7 @@ def _listed(request: Request, users: np.ndarray) -> Columns:
     listed["expected"] = values if request.by == "expected" else fit.expected(pairs)
     if request.uncertainty:
         listed["lower"], listed["upper"] = request.interval.of(fit.expected_draws(pairs))
-        places = _places(request, block, rows, columns)
+        places = place_draws(fit, block, rows, columns, request.cores_per_block)
         listed["p_top"] = np.mean(places <= request.n, axis=1)
         listed["position_lower"], listed["position_upper"] = request.interval.of(places)
     return listed
@@ -131,9 +131,10 @@ def _best(scores: Scores, n: int) -> tuple[np.ndarray, np.ndarray]:
     return cells[positions <= n], positions[positions <= n]
 
 
-def _places(request: Request, block: Block, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Return each listed item's place among its user's eligible items, of shape (listed, draws)."""
-    fit = request.fit
+def place_draws(
+    fit: "RatingFit", block: Block, rows: np.ndarray, columns: np.ndarray, cores: int | None
+) -> np.ndarray:
+    """Return each listed cell's place among its user's eligible items, of shape (listed, draws)."""
     places = np.empty((fit.run.total, len(rows)), np.int32)
     if len(rows):
         grid = fit.score_grid(block.users, block.items)
@@ -143,6 +144,6 @@ def _places(request: Request, block: Block, rows: np.ndarray, columns: np.ndarra
             scores = np.ascontiguousarray(grid(draws), dtype=np.float32)
             count_places(scores, block.eligible, block.items, starts, columns, draws.start, places[draws])
 
-        size = min(fit.grid_cells // block.eligible.size, math.ceil(fit.run.total / 4))
-        spread(count, None, batches(fit.run.total, size), cores=request.cores_per_block)
+        size = min(fit.grid_cells // block.eligible.size, math.ceil(fit.run.total / 8))
+        spread(count, None, batches(fit.run.total, size), cores=cores)
     return np.ascontiguousarray(places.T)

@@ -267,9 +267,7 @@ class RatingFit(Fit):
     @cached_property
     def _has_ratings(self) -> tuple[np.ndarray, np.ndarray]:
         data = self.ratings
-        users, items = np.zeros(data.n_users, bool), np.zeros(data.n_items, bool)
-        users[data.user_codes] = items[data.item_codes] = True
-        return users, items
+        return np.diff(data.by_user.starts) > 0, np.bincount(data.item_codes, minlength=data.n_items) > 0
 
     @cached_property
     def _diagnosis(self) -> pd.DataFrame:

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.errors import InputError
+from bayesrec.posterior import ranking
 from bayesrec.posterior.eligibility import Eligibility
 from bayesrec.posterior.intervals import Interval
-from bayesrec.posterior.places import count_places
+from bayesrec.posterior.policies import Block
 from bayesrec.posterior.rating_fit import RatingFit
 from bayesrec.report.titles import titled
-from bayesrec.runtime.workers import batches
 
 
 def described_list(
@@ -30,9 +30,5 @@ def place_draws(fit: RatingFit, user: Any, items: Any) -> np.ndarray:
     """Return the places of `items` among all that the user has not rated, of shape (draws, items)."""
     users, listed = fit.ratings.users.codes([user]), fit.ratings.items.codes(items)
     catalogue = Eligibility.of(fit.ratings, None, None, include_rated=False)
-    eligible, grid = catalogue.mask(users), fit.score_grid(users, catalogue.items)
-    places, starts = np.empty((fit.run.total, len(listed)), np.int32), np.array([0, len(listed)])
-    for draws in batches(fit.run.total, fit.grid_cells // eligible.size):
-        scores = np.ascontiguousarray(grid(draws), dtype=np.float32)
-        count_places(scores, eligible, catalogue.items, starts, listed, draws.start, places[draws])
-    return places
+    block = Block(users, catalogue.items, catalogue.mask(users))
+    return ranking.place_draws(fit, block, np.zeros(len(listed), int), listed, fit.cores).T

@@ -39,10 +39,11 @@ _MANTISSA = 2.0**23
 
 @inline
 def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
-    value = splat(coefficients[0])
-    for index in range(1, len(coefficients)):
-        value = value * x + coefficients[index]
-    return value
+    """Evaluate an even number of coefficients, highest first, as two chains that overlap in time."""
+    square, odd, even = x * x, splat(coefficients[0]), splat(coefficients[1])
+    for index in range(2, len(coefficients), 2):
+        odd, even = odd * square + coefficients[index], even * square + coefficients[index + 1]
+    return odd * x + even
 
 
 @inline

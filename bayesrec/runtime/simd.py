@@ -54,9 +54,9 @@ def _shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
 
 
-def _repeated(builder: Any, scalar: Any) -> Any:
-    single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), None), scalar, _INT(0))
-    return _shuffled(builder, single, single, [0] * LANES)
+def _repeated(builder: Any, scalar: Any, count: int = LANES) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, count), None), scalar, _INT(0))
+    return _shuffled(builder, single, single, [0] * count)
 
 
 def _as_vectors(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
@@ -101,6 +101,17 @@ def load_one(typer: Any, array: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _repeated(builder, builder.load(_address(context, builder, signature, arguments)))
+
+    return (_vector(array, offset), emit) if _is_floats(array) else None
+
+
+@intrinsic
+def load_two(typer: Any, array: Any, offset: Any) -> Any:
+    """Read two numbers, a and b, as a b a b a b a b."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        both = builder.load(_address(context, builder, signature, arguments), align=4, typ=ir.DoubleType())
+        return builder.bitcast(_repeated(builder, both, LANES // 2), _FLOATS)
 
     return (_vector(array, offset), emit) if _is_floats(array) else None
 
@@ -187,6 +198,24 @@ def total(typer: Any, value: Any) -> Any:
         return builder.extract_element(lanes, _INT(0))
 
     return types.float32(value), emit
+
+
+@intrinsic
+def even_lanes(typer: Any, first: Any, second: Any) -> Any:
+    """Alternate the two vectors' lanes 0, 2, 4 and 6."""
+    return _lanewise(lambda *call: _shuffled(*call, [0, 8, 2, 10, 4, 12, 6, 14]), first, second)
+
+
+@intrinsic
+def odd_lanes(typer: Any, first: Any, second: Any) -> Any:
+    """Alternate the two vectors' lanes 1, 3, 5 and 7."""
+    return _lanewise(lambda *call: _shuffled(*call, [1, 9, 3, 11, 5, 13, 7, 15]), first, second)
+
+
+@intrinsic
+def swapped(typer: Any, value: Any) -> Any:
+    """Swap lanes 0 and 1, 2 and 3, and so on."""
+    return _lanewise(lambda builder, lanes: _shuffled(builder, lanes, lanes, [1, 0, 3, 2, 5, 4, 7, 6]), value)
 
 
 @intrinsic

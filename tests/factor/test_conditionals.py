@@ -75,7 +75,9 @@ def test_scores(rank):
         floats(rng.normal(size=shape)) for shape in [(COPIES, rank + 1), (3, rank + 1), 2 * COPIES]
     )
     found = np.zeros_like(layout.observed)
-    scores.score_ratings(0, COPIES, layout.users, users, items, layout.days.of_rating, effects, found)
+    scores.score_ratings(
+        0, COPIES, layout.users, users, items, scores.factors_of(users), layout.days.of_rating, effects, found
+    )
     wanted = (
         users[:, :-1] @ items[:, :-1].T + users[:, -1:] + items[:, -1] + effects.reshape(-1, 2)[:, [0, 1, 1]]
     )

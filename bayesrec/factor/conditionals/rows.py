@@ -8,10 +8,23 @@ import numpy as np
 
 from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.normal import at_least, normals
-from bayesrec.runtime.simd import LANES, load, load_one, prefetch, splat, sqrt, store, transposed
+from bayesrec.runtime.simd import (
+    LANES,
+    Lanes,
+    even_lanes,
+    load,
+    load_two,
+    odd_lanes,
+    prefetch,
+    splat,
+    sqrt,
+    store,
+    swapped,
+    transposed,
+)
 from bayesrec.runtime.streams import branch
 
-_CHUNK = 96  # ratings whose partners stay in the first-level cache while every tile passes over them
+_CHUNK = 80  # ratings whose partners stay in the first-level cache while every tile passes over them
 _LEAST_PIVOT = 1e-6  # as a share of the diagonal: what float32 can still tell from zero
 
 
@@ -50,17 +63,30 @@ def _store_tile(array: np.ndarray, at: int, stride: int, tile: tuple) -> None:
 
 
 @inline
-def _plus_outer(tile: tuple, factors: np.ndarray, at: int, across: object) -> tuple:
+def _plus_outer(tile: tuple, factors: np.ndarray, at: int, across: Lanes) -> tuple:
+    """Add an outer product, two lines mixed at a time. That halves the loads, which are what limits it."""
+    first, second = load_two(factors, at), load_two(factors, at + 2)
+    third, fourth = load_two(factors, at + 4), load_two(factors, at + 6)
+    crossed = swapped(across)
     return (
-        tile[0] + load_one(factors, at) * across,
-        tile[1] + load_one(factors, at + 1) * across,
-        tile[2] + load_one(factors, at + 2) * across,
-        tile[3] + load_one(factors, at + 3) * across,
-        tile[4] + load_one(factors, at + 4) * across,
-        tile[5] + load_one(factors, at + 5) * across,
-        tile[6] + load_one(factors, at + 6) * across,
-        tile[7] + load_one(factors, at + 7) * across,
+        tile[0] + first * across,
+        tile[1] + first * crossed,
+        tile[2] + second * across,
+        tile[3] + second * crossed,
+        tile[4] + third * across,
+        tile[5] + third * crossed,
+        tile[6] + fourth * across,
+        tile[7] + fourth * crossed,
     )
+
+
+@inline
+def _add_mixed(grams: np.ndarray, at: int, stride: int, lines: tuple) -> None:
+    """Unmix pairs of `lines` as `_plus_outer` makes them, and add them to `grams`."""
+    for line in range(0, len(lines), 2):
+        upper, lower = at + line * stride, at + (line + 1) * stride
+        store(grams, upper, load(grams, upper) + even_lanes(lines[line], lines[line + 1]))
+        store(grams, lower, load(grams, lower) + odd_lanes(lines[line + 1], lines[line]))
 
 
 @inline
@@ -69,29 +95,24 @@ def _add_chunk(
 ) -> None:
     """Add `count` ratings to the lower tiles of the Gram matrix, the bias's line and the targets' line."""
     width = factors.shape[1]
+    zero = splat(0.0)
     for top in range(0, width, LANES):
-        at, bias_at = origin + top * width + top, origin + width * width + top
-        tile, with_bias, with_target = (
-            _load_tile(grams, at, width),
-            load(grams, bias_at),
-            load(grams, bias_at + width),
-        )
+        tile, straight, crossed = (zero, zero, zero, zero, zero, zero, zero, zero), zero, zero
         for rating in range(count):
-            across = load(factors, offsets[rating] + top)
+            across, both = load(factors, offsets[rating] + top), load_two(terms, 2 * rating)
             tile = _plus_outer(tile, factors, offsets[rating] + top, across)
-            with_bias += load_one(terms, 2 * rating) * across
-            with_target += load_one(terms, 2 * rating + 1) * across
-        _store_tile(grams, at, width, tile)
-        store(grams, bias_at, with_bias)
-        store(grams, bias_at + width, with_target)
+            straight += both * across
+            crossed += both * swapped(across)
+            prefetch(factors, offsets[rating] + top + LANES)
+        _add_mixed(grams, origin + top * width + top, width, tile)
+        _add_mixed(grams, origin + width * width + top, width, (straight, crossed))
         for left in range(0, top, LANES):
-            at = origin + top * width + left
-            tile = _load_tile(grams, at, width)
+            tile = zero, zero, zero, zero, zero, zero, zero, zero
             for rating in range(count):
                 tile = _plus_outer(
                     tile, factors, offsets[rating] + top, load(factors, offsets[rating] + left)
                 )
-            _store_tile(grams, at, width, tile)
+            _add_mixed(grams, origin + top * width + left, width, tile)
 
 
 @inline
@@ -106,27 +127,49 @@ def _spread_over_lanes(grams: np.ndarray, rank: int, system: np.ndarray) -> None
 
 
 @inline
+def _load_four(system: np.ndarray, at: int, stride: int) -> tuple:
+    return (
+        load(system, at),
+        load(system, at + stride),
+        load(system, at + 2 * stride),
+        load(system, at + 3 * stride),
+    )
+
+
+@inline
+def _less(four: tuple, others: tuple, times: Lanes) -> tuple:
+    return (
+        four[0] - others[0] * times,
+        four[1] - others[1] * times,
+        four[2] - others[2] * times,
+        four[3] - others[3] * times,
+    )
+
+
+@inline
 def _factorize(system: np.ndarray, size: int) -> None:
-    """Cholesky in place, with inverse pivots. Line `size` holds b, and ends as L⁻¹b."""
+    """Cholesky in place, four lines by two columns at a time, with inverse pivots. Line `size`, b, becomes L⁻¹b."""
     stride = system.shape[1] * LANES
-    for column in range(size):
+    for column in range(0, size, 2):
         own, at = column * stride, column * LANES
-        least, inverse = load(system, own + at) * _LEAST_PIVOT, splat(0.0)
+        least, next_least = load(system, own + at), load(system, own + stride + at + LANES)
+        inverse = next_inverse = link = splat(0.0)
         for line in range(own, (size + 1) * stride, 4 * stride):
-            first, second = load(system, line + at), load(system, line + stride + at)
-            third, fourth = load(system, line + 2 * stride + at), load(system, line + 3 * stride + at)
+            left, right = _load_four(system, line + at, stride), _load_four(system, line + at + LANES, stride)
             for inner in range(0, at, LANES):
-                shared = load(system, own + inner)
-                first -= load(system, line + inner) * shared
-                second -= load(system, line + stride + inner) * shared
-                third -= load(system, line + 2 * stride + inner) * shared
-                fourth -= load(system, line + 3 * stride + inner) * shared
+                earlier = _load_four(system, line + inner, stride)
+                left = _less(left, earlier, load(system, own + inner))
+                right = _less(right, earlier, load(system, own + stride + inner))
             if line == own:
-                inverse = 1.0 / sqrt(at_least(first, least))
-            store(system, line + at, inverse if line == own else first * inverse)
-            store(system, line + stride + at, second * inverse)
-            store(system, line + 2 * stride + at, third * inverse)
-            store(system, line + 3 * stride + at, fourth * inverse)
+                inverse = 1.0 / sqrt(at_least(left[0], least * _LEAST_PIVOT))
+                link = left[1] * inverse
+                next_inverse = 1.0 / sqrt(at_least(right[1] - link * link, next_least * _LEAST_PIVOT))
+            for step in range(4):
+                entry = left[step] * inverse
+                store(system, line + step * stride + at, entry)
+                store(system, line + step * stride + at + LANES, (right[step] - entry * link) * next_inverse)
+        store(system, own + at, inverse)
+        store(system, own + stride + at + LANES, next_inverse)
 
 
 @inline
@@ -176,7 +219,7 @@ def draw_rows(
     rank, width = rows.shape[1] - 1, factors.shape[1]
     size = rank + 1
     grams = np.zeros((LANES, width + 2, width), np.float32)
-    system = np.zeros((size + 4, width + 1, LANES), np.float32)
+    system = np.zeros((size + 4, width + 3, LANES), np.float32)
     offsets, terms = np.empty(_CHUNK, np.int64), np.empty((_CHUNK, 2), np.float32)
     scalars = np.empty((3, LANES), np.float32)
     for batch in range(first, last, LANES):
@@ -202,14 +245,13 @@ def draw_rows(
                     target = (targets[np.uint32(positions[at])] - extras[partner, 1]) * root
                     offsets[rating], terms[rating, 0], terms[rating, 1] = partner * width, root, target
                     prefetch(factors, partner * width)
-                    prefetch(factors, partner * width + 2 * LANES)
                     weight += root * root
                     weighted += root * target
                 _add_chunk(grams, origin, factors, offsets, terms, length)
             scalars[0, lane], scalars[1, lane], scalars[2, lane] = weight, weighted, 1.0 / roots[row]
         _spread_over_lanes(grams, rank, system)
-        result = size * (width + 1) * LANES
-        store(system, rank * (width + 2) * LANES, load(scalars, 0))
+        result = size * system.shape[1] * LANES
+        store(system, rank * (system.shape[1] + 1) * LANES, load(scalars, 0))
         store(system, result + rank * LANES, load(scalars, LANES))
         _factorize(system, size)
         own_key, spread = branch(key, batch), load(scalars, 2 * LANES) * np.sqrt(1.0 - carry * carry)

@@ -3,12 +3,20 @@
 import numpy as np
 
 from bayesrec.runtime.compiled import inline, kernel
-from bayesrec.runtime.simd import LANES, load, load_one, splat, total
+from bayesrec.runtime.simd import LANES, load, load_one, prefetch, splat, total
+
+_AHEAD = 8  # rows fetched before they are needed
+
+
+def factors_of(rows: np.ndarray) -> tuple[bool, ...]:
+    """Return a tuple as long as the rank. Its length is part of its type, so kernels compile unrolled for it."""
+    return (True,) * (rows.shape[-1] - 1)
 
 
 @inline
-def score(users: np.ndarray, user_at: int, items: np.ndarray, item_at: int, rank: int) -> float:
+def score(users: np.ndarray, user_at: int, items: np.ndarray, item_at: int, factors: tuple) -> float:
     """Return the score of the rows that start at the two flat offsets."""
+    rank = len(factors)
     whole = rank & -LANES
     products = splat(0.0)
     for column in range(0, whole, LANES):
@@ -26,16 +34,17 @@ def score_ratings(
     side: tuple,
     users: np.ndarray,
     items: np.ndarray,
+    factors: tuple,
     day_of: np.ndarray,
     day_effects: np.ndarray,
     scores: np.ndarray,
 ) -> None:
     """Fill in the scores of the ratings by users `first` to `last`, day effects included."""
     starts, partners, _ = side
-    size = users.shape[1]
+    size = len(factors) + 1
     for user in range(first, last):
         for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-            scores[at] = score(users, user * size, items, partners[at] * size, size - 1)
+            scores[at] = score(users, user * size, items, partners[at] * size, factors)
     if len(day_of):
         for at in range(np.uint64(starts[first]), np.uint64(starts[last])):
             scores[at] += day_effects[np.uint32(day_of[at])]
@@ -49,6 +58,7 @@ def score_pairs(
     items: np.ndarray,
     item_draws: np.ndarray,
     item_slots: np.ndarray,
+    factors: tuple,
     places: np.ndarray,
     first_column: int,
     scores: np.ndarray,
@@ -57,21 +67,38 @@ def score_pairs(
 
     `users` and `items` are (draws, rows, rank + 1), indexed by the given draws and slots.
     """
-    size = users.shape[2]
+    size = len(factors) + 1
     user_stride, item_stride = users.shape[1] * size, items.shape[1] * size
-    # Few draws at a time, so that their rows stay in the cache from pair to pair.
+    # One draw's rows stay in the cache from pair to pair; a few draws then go out together.
+    held = np.empty((LANES, len(places)), np.float32)
     for block in range(0, len(user_draws), LANES):
-        for pair in range(len(places)):
-            user_at, item_at, place = (
-                user_slots[pair] * size,
-                item_slots[pair] * size,
-                np.uint64(places[pair]),
+        count = min(LANES, len(user_draws) - block)
+        for draw in range(count):
+            users_at, items_at = (
+                user_draws[block + draw] * user_stride,
+                item_draws[block + draw] * item_stride,
             )
-            for draw in range(np.uint64(block), np.uint64(min(block + LANES, len(user_draws)))):
-                scores[place, np.uint64(first_column) + draw] = score(
-                    users,
-                    user_draws[draw] * user_stride + user_at,
-                    items,
-                    item_draws[draw] * item_stride + item_at,
-                    size - 1,
-                )
+            for pair in range(len(places)):
+                ahead = items_at + item_slots[np.uint64(min(pair + _AHEAD, len(places) - 1))] * size
+                for line in range(0, size, 2 * LANES):
+                    prefetch(items, ahead + line)
+                user_at, item_at = users_at + user_slots[pair] * size, items_at + item_slots[pair] * size
+                held[draw, pair] = score(users, user_at, items, item_at, factors)
+        for pair in range(len(places)):
+            for draw in range(count):
+                scores[np.uint64(places[pair]), np.uint64(first_column + block + draw)] = held[draw, pair]
+
+
+@kernel
+def score_catalogue(users: np.ndarray, items: np.ndarray, factors: tuple) -> np.ndarray:
+    """Return the scores (draws, users, items) of rows (draws, rows, rank + 1). For few users it beats BLAS."""
+    size = len(factors) + 1
+    scores = np.empty((len(users), users.shape[1], items.shape[1]), np.float32)
+    for draw in range(len(users)):
+        for user in range(users.shape[1]):
+            user_at, items_at = (draw * users.shape[1] + user) * size, draw * items.shape[1] * size
+            for item in range(items.shape[1]):
+                for line in range(0, size - 1, 2 * LANES):
+                    prefetch(items, items_at + (item + 4 * _AHEAD) * size + line)
+                scores[draw, user, item] = score(users, user_at, items, items_at + item * size, factors)
+    return scores
