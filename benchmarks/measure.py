@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ import bayesrec as br
 DATA = Path(os.environ["BAYESREC_DATA"])
 WORK = Path(__file__).parents[1] / "build" / "speed"
 CORES = 2
+
+warnings.simplefilter("ignore", br.ConvergenceWarning)  # short runs are timed on purpose
 
 
 class Timing(NamedTuple):

@@ -1,14 +1,18 @@
 """Simulated, skewed catalogues of 2.5 and 25 million ratings, from a CSV file to a list."""
 
 import multiprocessing
+import statistics
+import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.csv
 from measure import CORES, WORK, row, timed, warm_up
 
 import bayesrec as br
+from bayesrec.factor.sweep import Sweeper
 
 SIZES = {"2.5 million": (16_000, 6_000, 2_500_000), "25 million": (160_000, 60_000, 25_000_000)}
 CSV, SAVED = WORK / "simulated.csv", WORK / "simulated.nc"
@@ -25,19 +29,23 @@ def factor(name: str) -> list[dict]:
     """Read, fit the default model briefly, save and recommend."""
     warm_up()
     read = timed(lambda: br.read_ratings(CSV))
-    model, options = (
-        br.MatrixFactorization(),
-        {"draws": 10, "thin": 1, "chains": 2, "cores": CORES, "random_seed": 0},
+    options, sweeps, plain = (
+        {"tune": 8, "draws": 8, "thin": 1, "chains": 2, "cores": CORES},
+        [],
+        Sweeper.sweep,
     )
-    short = timed(lambda: model.fit(read.result, tune=0, **options)).seconds
-    fit = timed(lambda: model.fit(read.result, tune=20, **options))
+
+    def clocked(sweeper: Sweeper, number: int) -> None:
+        start = time.perf_counter()
+        plain(sweeper, number)
+        sweeps.append(time.perf_counter() - start)
+
+    with mock.patch.object(Sweeper, "sweep", clocked):
+        fit = timed(lambda: br.MatrixFactorization().fit(read.result, random_seed=0, **options))
+    note = f"{statistics.median(sweeps):.3f} s a sweep on one core"
     return [
         row(f"Read {name} ratings from CSV", read),
-        row(
-            f"Default model, 2 chains of 30 sweeps, {name}",
-            fit,
-            note=f"{(fit.seconds - short) / 40:.3f} s a sweep",
-        ),
+        row(f"Default model, 2 chains of 16 sweeps, {name}", fit, note=note),
         row(f"Save that fit, {name}", timed(lambda: fit.result.save(SAVED))),
         row(f"Load it and list for 100 users, {name}", timed(lambda: br.load(SAVED).recommend(range(100)))),
     ]

@@ -11,7 +11,6 @@ import multiprocessing
 import os
 import re
 import sys
-import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -24,7 +23,6 @@ MARKER = "<!-- speed -->"
 
 def run_group(name: str) -> None:
     """Run one group, and keep its rows."""
-    warnings.filterwarnings("ignore", "The fit has not converged")  # short runs are timed on purpose
     rows = []
     for row in import_module(name).run():
         rows.append(row)

@@ -69,7 +69,8 @@ class Scale:
             return self.like_threshold
         if not isinstance(like_threshold, Real) or not self.low <= like_threshold <= self.high:
             raise InputError(
-                f"like_threshold must lie on the scale, {self.low:g} to {self.high:g}, not {like_threshold!r}."
+                f"like_threshold must lie on the scale, {self.low:g} to {self.high:g}, "
+                f"not {like_threshold!r}."
             )
         return like_threshold
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesrec.data.features import Features
 from bayesrec.runtime.streams import generator
+from bayesrec.runtime.workers import batches, spread
 
 _POWER_STEPS = 2
 _SPARE_COMPONENTS = 16
@@ -18,7 +19,15 @@ _USER_POWER, _ITEM_POWER = 0.4, 0.15  # before the SVD
 _COUNT_POWER = 0.35  # of a row's own count, after summing its partners' loadings
 
 
-def pattern_loadings(pattern: Any, rank: int) -> tuple[np.ndarray, np.ndarray]:
+def _product(pattern: Any, vectors: np.ndarray, cores: int | None) -> np.ndarray:
+    """Return ``pattern @ vectors`` by a few columns at a time, which stay in the cache and share out over threads."""
+    parts = batches(vectors.shape[1], 48)
+    return np.hstack(
+        spread(lambda _, part: pattern @ np.ascontiguousarray(vectors[:, part]), None, parts, cores=cores)
+    )
+
+
+def pattern_loadings(pattern: Any, rank: int, cores: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Return loadings (items, rank) and (users, rank) from a truncated SVD of the degree-scaled `pattern`.
 
     A few steps of subspace iteration are enough: any fixed basis gives a valid prior.
@@ -31,15 +40,15 @@ def pattern_loadings(pattern: Any, rank: int) -> tuple[np.ndarray, np.ndarray]:
     item_scale = np.maximum(item_counts, 1)[:, None] ** -_ITEM_POWER
 
     def to_users(vectors: np.ndarray) -> np.ndarray:
-        return user_scale * (pattern @ (item_scale * vectors))
+        return user_scale * _product(pattern, item_scale * vectors, cores)
 
     def to_items(vectors: np.ndarray) -> np.ndarray:
-        return item_scale * (pattern.T @ (user_scale * vectors))
+        return item_scale * _product(pattern.T, user_scale * vectors, cores)
 
     start = generator(0).standard_normal((pattern.shape[1], rank + _SPARE_COMPONENTS), np.float32)
-    basis = np.linalg.qr(to_users(start))[0]
+    basis = _orthonormal(to_users(start))
     for _ in range(_POWER_STEPS):
-        basis = np.linalg.qr(to_users(to_items(basis)))[0]
+        basis = _orthonormal(to_users(to_items(basis)))
     right, _, rotation = np.linalg.svd(to_items(basis), full_matrices=False)
     return item_scale * right[:, :rank], user_scale * (basis @ rotation[:rank].T)
 
@@ -73,7 +82,12 @@ class Covariates:
 
     @classmethod
     def of(
-        cls, pattern: Any, loadings: np.ndarray | None, features: Features | None, counts: np.ndarray
+        cls,
+        pattern: Any,
+        loadings: np.ndarray | None,
+        features: Features | None,
+        counts: np.ndarray,
+        cores: int | None = 1,
     ) -> Self:
         """Build them from `pattern` (rows, partners) and rows' `counts`. No `loadings`, no pattern prior."""
         has_ratings = counts > 0
@@ -83,7 +97,7 @@ class Covariates:
         if loadings is None:
             loadings, raw = np.empty((0, 0), np.float32), np.empty((n_rated, 0), np.float32)
         else:
-            raw = _raw_pattern(pattern, loadings)[has_ratings]
+            raw = _raw_pattern(pattern, loadings, cores)[has_ratings]
         sds = raw.std(axis=0, dtype=np.float64)
         varies = sds > 1e-4 * np.abs(raw).max(axis=0)
         inverse_sds = np.divide(1, sds, out=np.zeros_like(sds), where=varies)
@@ -102,7 +116,7 @@ class Covariates:
         features[known] = self.features[codes[known]]
         columns = [np.ones((len(codes), 1)), features]
         if self.pattern_scaling.size:
-            columns.insert(1, _scaled(_raw_pattern(pattern, self.loadings), self.pattern_scaling))
+            columns.insert(1, _scaled(_raw_pattern(pattern, self.loadings, 1), self.pattern_scaling))
         return np.hstack(columns, dtype=np.float32)
 
     def of_unrated(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -126,6 +140,14 @@ class Covariates:
         return self.rated[:, self.rated.shape[1] - self.features.shape[1] :]
 
 
+def _orthonormal(vectors: np.ndarray) -> np.ndarray:
+    """Return a basis of the columns' span, from their Gram matrix; on tall matrices that is far quicker than QR."""
+    vectors = vectors.astype(np.float64)
+    squares, directions = np.linalg.eigh(vectors.T @ vectors)
+    real = squares > 1e-12 * squares[-1]
+    return (vectors @ (directions * real / np.sqrt(np.where(real, squares, 1)))).astype(np.float32)
+
+
 def _donors(counts: np.ndarray) -> np.ndarray:
     """Pick rows that resemble a stranger, at even steps through their cumulative weight.
 
@@ -137,11 +159,11 @@ def _donors(counts: np.ndarray) -> np.ndarray:
     return order[np.searchsorted(cumulative, (np.arange(_DONORS) + 0.5) / _DONORS * cumulative[-1])]
 
 
-def _raw_pattern(pattern: Any, loadings: np.ndarray) -> np.ndarray:
+def _raw_pattern(pattern: Any, loadings: np.ndarray, cores: int | None) -> np.ndarray:
     counts = np.maximum(pattern.sum(axis=1), 1).astype(np.float32)[:, None]
     if pattern.shape[1] > len(loadings):  # partners that came with an update have no loadings
         pattern = pattern[:, : len(loadings)]
-    return np.hstack([pattern @ loadings / counts**_COUNT_POWER, np.log(counts)])
+    return np.hstack([_product(pattern, loadings, cores) / counts**_COUNT_POWER, np.log(counts)])
 
 
 def _scaled(raw: np.ndarray, scaling: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from bayesrec.factor.draw_store import Arrays, Checkpoint, allocated
 from bayesrec.factor.fit import FactorFit
 from bayesrec.factor.link import Link
 from bayesrec.factor.preparation import Prepared
-from bayesrec.factor.priors import FactorPriors
+from bayesrec.factor.priors import FEW_RATINGS, FactorPriors
 from bayesrec.posterior.diagnostics import warn_unless_converged
 from bayesrec.posterior.model import Model, Run, Seed
 from bayesrec.posterior.storage import FilePath
@@ -63,7 +63,7 @@ class FactorModel(Model):
             here is predicted from its features, and can be recommended.
         draws, tune, thin, chains : int
             Each chain discards `tune` sweeps, then keeps every `thin`-th until it has `draws`. By default
-            200, 4 and 150; from 300,000 ratings, 150, 3 and 100.
+            200, 4 and 150; from 300,000 ratings, 150, 3 and 100; below 200, `thin` is 8.
         cores : int, optional
             Threads; all by default. It changes no result.
         random_seed : int or Generator, optional
@@ -83,7 +83,9 @@ class FactorModel(Model):
             raise InputError("Pass checkpoint or client, not both: Dask reruns a lost chain by itself.")
         keeper = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_every)
         threads, ratings = resolve_cores(cores), as_ratings(ratings)
-        usual = (100, 150, 3) if len(ratings) >= _LARGE else (150, 200, 4)
+        usual = (
+            (100, 150, 3) if len(ratings) >= _LARGE else (150, 200, 8 if len(ratings) < FEW_RATINGS else 4)
+        )
         draws, tune, thin = (
             default if given is None else given
             for given, default in zip((draws, tune, thin), usual, strict=True)
@@ -93,7 +95,7 @@ class FactorModel(Model):
         )
         model = self.resolved(ratings)
         model.require_room(ratings, run)
-        data = model.prepared(ratings, user_features, item_features)
+        data = model.prepared(ratings, user_features, item_features, threads)
         job = model.job(data, run)
         shapes = job.shapes(run.chains, run.draws)
         kept = allocated(shapes) if keeper is None else keeper.opened(self._identity(data, run), shapes)
@@ -144,7 +146,9 @@ class FactorModel(Model):
         """Return the model with every automatic choice made for `ratings`."""
         return self
 
-    def prepared(self, ratings: Ratings, user_features: Any, item_features: Any) -> Prepared:
+    def prepared(
+        self, ratings: Ratings, user_features: Any, item_features: Any, cores: int | None = None
+    ) -> Prepared:
         """Return the data as this resolved model sees it."""
         raise NotImplementedError
 
@@ -274,13 +278,15 @@ class MatrixFactorization(FactorModel):
             day_effect=self.day_effect and ratings.times is not None,
         )
 
-    def prepared(self, ratings: Ratings, user_features: Any, item_features: Any) -> Prepared:
+    def prepared(
+        self, ratings: Ratings, user_features: Any, item_features: Any, cores: int | None = None
+    ) -> Prepared:
         """Return the data as this resolved model sees it."""
         link = (Link.ordinal if self.likelihood == "ordinal" else Link.gaussian)(
             ratings, bool(self.user_noise)
         )
         return Prepared.of(
-            ratings, link, self.pattern_rank or 0, self.day_effect, user_features, item_features
+            ratings, link, self.pattern_rank or 0, self.day_effect, user_features, item_features, cores
         )
 
     def job(self, data: Prepared, run: Run) -> sampling.Job:

@@ -60,6 +60,7 @@ class Prepared:
         day_effect: bool = False,
         user_features: Any = None,
         item_features: Any = None,
+        cores: int | None = None,
     ) -> Self:
         """Code the ratings and build both sides' covariates."""
         of_users = None if user_features is None else encode_features(user_features, ratings.users)
@@ -70,11 +71,11 @@ class Prepared:
         with single_threaded_blas():
             pattern = ratings.pattern() if pattern_rank else None
             item_loadings, user_loadings = (
-                (None, None) if pattern is None else pattern_loadings(pattern, pattern_rank)
+                (None, None) if pattern is None else pattern_loadings(pattern, pattern_rank, cores)
             )
-            user_covariates = Covariates.of(pattern, item_loadings, of_users, user_counts)
+            user_covariates = Covariates.of(pattern, item_loadings, of_users, user_counts, cores)
             item_covariates = Covariates.of(
-                None if pattern is None else pattern.T, user_loadings, of_items, item_counts
+                None if pattern is None else pattern.T, user_loadings, of_items, item_counts, cores
             )
         day_keys, days = np.empty(0, np.int64), None
         if day_effect and ratings.times is not None:

@@ -11,8 +11,16 @@ from bayesrec.runtime.limits import require_choice, require_positive
 
 SHRINKAGE_SHAPE = 2.0  # of each covariate's shrinkage, around its group's level
 LEVEL_SHAPE = 0.5  # of a group's level; below 1, so that a useless group can vanish
-FACTOR_SCALE_SHAPE = 3.0  # of the learnt multiplier, of mean 1, on the factors' expected variance
+FEW_RATINGS = 200
 PINNED_SD = 0.01  # of the mean log noise under the ordinal likelihood, where it only sets the unit
+
+
+def factor_scale_shape(n_ratings: int) -> float:
+    """Return the shape of the Gamma prior, of mean 1, on the multiplier of the factors' expected variance.
+
+    A handful of ratings can be fitted perfectly and then put no bound on it, so there it is held near 1.
+    """
+    return 3.0 if n_ratings >= FEW_RATINGS else 30.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class FactorPriors:
 
     interaction_sd: float = 0.5
     bias_sd: float = 0.5
-    strength: float = 5.0
+    strength: float = 8.0
     style_sd: float = 0.3
     day_sd: float = 0.3
     noise_shape: float = 2.0

@@ -8,7 +8,7 @@ from bayesrec.factor.conditionals import days, population, rows, scores, styles
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.layout import Layout, Side
 from bayesrec.factor.link import Link
-from bayesrec.factor.priors import FACTOR_SCALE_SHAPE
+from bayesrec.factor.priors import factor_scale_shape
 from bayesrec.factor.state import Population, Problem, RowPrior, State, StylePrior
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.simd import LANES, aligned_zeros, padded
@@ -176,8 +176,9 @@ class Sweeper:
     def _draw_factor_scale(self, key: np.uint64, degrees: int, inverse_scale: np.ndarray) -> None:
         state, rank = self.state, self.problem.rank
         trace = (state.users.precision + state.items.precision)[:rank, :rank].trace()
-        rate = FACTOR_SCALE_SHAPE + trace * inverse_scale[0, 0] / state.factor_scale[0] / 2
-        state.factor_scale[0] = population.draw_gamma(key, FACTOR_SCALE_SHAPE + degrees * rank, rate)
+        shape = factor_scale_shape(len(self.problem.layout.users.partners))
+        rate = shape + trace * inverse_scale[0, 0] / state.factor_scale[0] / 2
+        state.factor_scale[0] = population.draw_gamma(key, shape + degrees * rank, rate)
 
     def _draw_shared_noise(self, key: np.uint64) -> None:
         layout, priors, shared = self.problem.layout, self.problem.priors, self.state.styles

@@ -150,7 +150,9 @@ class TextbookFactorization(FactorModel):
         sums = np.bincount(ratings.item_codes, ratings.values, minlength=ratings.n_items + 1)
         return np.where(counts > 0, sums / np.maximum(counts, 1), ratings.values.mean()) * self.center
 
-    def prepared(self, ratings: Ratings, user_features: Any, item_features: Any) -> Prepared:
+    def prepared(
+        self, ratings: Ratings, user_features: Any, item_features: Any, cores: int | None = None
+    ) -> Prepared:
         """Return the ratings less their items' means."""
         if user_features is not None or item_features is not None:
             raise InputError("The textbook factorization takes no features. Use MatrixFactorization().")

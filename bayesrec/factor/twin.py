@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.preparation import Prepared
-from bayesrec.factor.priors import FACTOR_SCALE_SHAPE, LEVEL_SHAPE, SHRINKAGE_SHAPE, FactorPriors
+from bayesrec.factor.priors import LEVEL_SHAPE, SHRINKAGE_SHAPE, FactorPriors, factor_scale_shape
 
 
 def hierarchical_twin(data: Prepared, rank: int, priors: FactorPriors) -> pm.Model:
@@ -16,7 +16,8 @@ def hierarchical_twin(data: Prepared, rank: int, priors: FactorPriors) -> pm.Mod
     link = data.link
     with _model(data, rank) as model:
         model.add_coord("entry", [*map(str, range(rank)), "bias"])
-        factor_scale = pm.Gamma("factor_scale", FACTOR_SCALE_SHAPE, FACTOR_SCALE_SHAPE)
+        shape = factor_scale_shape(len(data.users))
+        factor_scale = pm.Gamma("factor_scale", shape, shape)
         stretch = pt.concatenate([pt.full((rank,), pt.sqrt(factor_scale)), pt.ones(1)])
         user_factors, user_bias = _rows("user", data.user_covariates, rank, priors, stretch)
         item_factors, item_bias = _rows("item", data.item_covariates, rank, priors, stretch)

@@ -46,7 +46,7 @@ def draw_prior(problem, state, rng):
         precision = samples.T @ samples
         return precision, rng.normal(size=(count, size)) @ np.linalg.cholesky(np.linalg.inv(precision)).T
 
-    state.factor_scale[0] = rng.gamma(3, 1 / 3)
+    state.factor_scale[0] = rng.gamma(30, 1 / 30)
     variances = priors.row_variances(RANK) * [*state.factor_scale.repeat(RANK), 1]
     for side, covariates in ((state.users, problem.user_covariates), (state.items, problem.item_covariates)):
         side.shrinkage[1:] = rng.gamma(SHRINKAGE_SHAPE, 1 / rng.gamma(LEVEL_SHAPE, 1 / 2), 2)

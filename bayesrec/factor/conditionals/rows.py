@@ -93,7 +93,11 @@ def _add_mixed(grams: np.ndarray, at: int, stride: int, lines: tuple) -> None:
 def _add_chunk(
     grams: np.ndarray, origin: int, factors: np.ndarray, offsets: np.ndarray, terms: np.ndarray, count: int
 ) -> None:
-    """Add `count` ratings to the lower tiles of the Gram matrix, the bias's line and the targets' line."""
+    """Add `count` ratings to the lower tiles of the Gram matrix, the bias's line and the targets' line.
+
+    `offsets` holds where their partners are, then where the next chunk's are. A large catalogue lies
+    outside the cache, so those are fetched while this chunk is summed.
+    """
     width = factors.shape[1]
     zero = splat(0.0)
     for top in range(0, width, LANES):
@@ -103,7 +107,7 @@ def _add_chunk(
             tile = _plus_outer(tile, factors, offsets[rating] + top, across)
             straight += both * across
             crossed += both * swapped(across)
-            prefetch(factors, offsets[rating] + top + LANES)
+            prefetch(factors, offsets[_CHUNK + rating] + top)
         _add_mixed(grams, origin + top * width + top, width, tile)
         _add_mixed(grams, origin + width * width + top, width, (straight, crossed))
         for left in range(0, top, LANES):
@@ -220,7 +224,7 @@ def draw_rows(
     size = rank + 1
     grams = np.zeros((LANES, width + 2, width), np.float32)
     system = np.zeros((size + 4, width + 3, LANES), np.float32)
-    offsets, terms = np.empty(_CHUNK, np.int64), np.empty((_CHUNK, 2), np.float32)
+    offsets, terms = np.empty(2 * _CHUNK, np.int64), np.empty((_CHUNK, 2), np.float32)
     scalars = np.empty((3, LANES), np.float32)
     for batch in range(first, last, LANES):
         count = min(LANES, last - batch)
@@ -244,7 +248,10 @@ def draw_rows(
                     root = extras[partner, 0]
                     target = (targets[np.uint32(positions[at])] - extras[partner, 1]) * root
                     offsets[rating], terms[rating, 0], terms[rating, 1] = partner * width, root, target
-                    prefetch(factors, partner * width)
+                    later = np.uint64(min(start + rating + _CHUNK, len(partner_of) - 1))
+                    offsets[_CHUNK + rating] = partner_of[later] * width
+                    prefetch(targets, positions[later])
+                    prefetch(extras, 2 * partner_of[later])
                     weight += root * root
                     weighted += root * target
                 _add_chunk(grams, origin, factors, offsets, terms, length)

@@ -44,6 +44,9 @@ def score_ratings(
     size = len(factors) + 1
     for user in range(first, last):
         for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            ahead = partners[min(at + np.uint64(4 * _AHEAD), np.uint64(len(partners) - 1))] * size
+            for line in range(0, size, 2 * LANES):
+                prefetch(items, ahead + line)
             scores[at] = score(users, user * size, items, partners[at] * size, factors)
     if len(day_of):
         for at in range(np.uint64(starts[first]), np.uint64(starts[last])):
