@@ -11,9 +11,9 @@ _FIT_MODULES = {
     "FactorFit": "bayesrec.factor.fit",
     "TextFit": "bayesrec.naive_bayes.text",
     "CategoricalFit": "bayesrec.naive_bayes.categorical",
-    "ProfileFit": "bayesrec.naive_bayes.profiles",
+    "ProfileFit": "bayesrec.naive_bayes.profiles.model",
     "ContentFit": "bayesrec.content.fit",
-    "NaiveBayesFit": "bayesrec.naive_bayes.ratings_fit",
+    "NaiveBayesFit": "bayesrec.naive_bayes.ratings.fit",
 }
 
 

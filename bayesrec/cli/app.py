@@ -56,7 +56,7 @@ def _overview(
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command line on `arguments`, by default the program's, and exit."""
     if arguments is None:
-        # Imports make millions of lasting objects. Searching them for garbage took a third of a short command.
+        # Imports make many lasting objects, and searching them for garbage would slow every command.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

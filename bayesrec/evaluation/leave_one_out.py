@@ -8,7 +8,7 @@ import numpy as np
 from bayesrec.errors import InputError
 from bayesrec.evaluation.estimates import clustered_mean
 from bayesrec.evaluation.held_out import has_chains, require_rating_fit
-from bayesrec.naive_bayes.ratings_fit import NaiveBayesFit
+from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
 from bayesrec.posterior.export import log_likelihood_draws
 from bayesrec.posterior.pairs import Pairs
 from bayesrec.posterior.prediction import Columns, joined

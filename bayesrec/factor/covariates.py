@@ -20,7 +20,7 @@ _COUNT_POWER = 0.35  # of a row's own count, after summing its partners' loading
 
 
 def _product(pattern: Any, vectors: np.ndarray, cores: int | None) -> np.ndarray:
-    """Return ``pattern @ vectors`` by a few columns at a time, which stay in the cache and share out over threads."""
+    """Return ``pattern @ vectors`` a few columns at a time, which suits the cache and threads."""
     parts = batches(vectors.shape[1], 48)
     return np.hstack(
         spread(lambda _, part: pattern @ np.ascontiguousarray(vectors[:, part]), None, parts, cores=cores)
@@ -141,7 +141,7 @@ class Covariates:
 
 
 def _orthonormal(vectors: np.ndarray) -> np.ndarray:
-    """Return a basis of the columns' span, from their Gram matrix; on tall matrices that is far quicker than QR."""
+    """Return a basis of the columns' span, from their Gram matrix: for tall matrices, quicker than QR."""
     vectors = vectors.astype(np.float64)
     squares, directions = np.linalg.eigh(vectors.T @ vectors)
     real = squares > 1e-12 * squares[-1]

@@ -152,7 +152,7 @@ def _less(four: tuple, others: tuple, times: Lanes) -> tuple:
 
 @inline
 def _factorize(system: np.ndarray, size: int) -> None:
-    """Cholesky in place, four lines by two columns at a time, with inverse pivots. Line `size`, b, becomes L⁻¹b."""
+    """Cholesky in place, in 4 x 2 blocks, with inverse pivots. Line `size` holds b, and ends as L⁻¹b."""
     stride = system.shape[1] * LANES
     for column in range(0, size, 2):
         own, at = column * stride, column * LANES

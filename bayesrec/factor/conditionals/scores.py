@@ -9,7 +9,7 @@ _AHEAD = 8  # rows fetched before they are needed
 
 
 def factors_of(rows: np.ndarray) -> tuple[bool, ...]:
-    """Return a tuple as long as the rank. Its length is part of its type, so kernels compile unrolled for it."""
+    """Return a tuple as long as the rank. That length is in its type, so kernels compile unrolled."""
     return (True,) * (rows.shape[-1] - 1)
 
 
@@ -94,7 +94,7 @@ def score_pairs(
 
 @kernel
 def score_catalogue(users: np.ndarray, items: np.ndarray, factors: tuple) -> np.ndarray:
-    """Return the scores (draws, users, items) of rows (draws, rows, rank + 1). For few users it beats BLAS."""
+    """Return the scores (draws, users, items) of rows (draws, rows, rank + 1). For one user it beats BLAS."""
     size = len(factors) + 1
     scores = np.empty((len(users), users.shape[1], items.shape[1]), np.float32)
     for draw in range(len(users)):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrec.naive_bayes.dirichlet import draw_log_shares, posterior_mean
-from bayesrec.naive_bayes.ratings_scores import Scorer
+from bayesrec.naive_bayes.ratings.scores import Scorer
 from bayesrec.naive_bayes.tempering import softmax
 from bayesrec.posterior.model import Run
 from bayesrec.posterior.pairs import Pairs

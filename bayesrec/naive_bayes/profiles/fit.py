@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.data.ratings import group_rows
-from bayesrec.naive_bayes.catalogue import Catalogue, Contrast, History
 from bayesrec.naive_bayes.dirichlet import draw_log_shares
 from bayesrec.naive_bayes.moments import interval_of, log_share_cumulants, stratified_normals
+from bayesrec.naive_bayes.profiles.catalogue import Catalogue, Contrast, History
 from bayesrec.naive_bayes.shares import keyed_log_gammas
 from bayesrec.naive_bayes.tempering import Tempering
 from bayesrec.naive_bayes.tokens import as_texts

@@ -12,9 +12,9 @@ import pandas as pd
 from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings
 from bayesrec.errors import InputError
-from bayesrec.naive_bayes.ratings import NaiveBayesCF
-from bayesrec.naive_bayes.ratings_draws import ExactDraws, MatchedDraws
-from bayesrec.naive_bayes.ratings_scores import Scorer
+from bayesrec.naive_bayes.ratings.draws import ExactDraws, MatchedDraws
+from bayesrec.naive_bayes.ratings.model import NaiveBayesCF
+from bayesrec.naive_bayes.ratings.scores import Scorer
 from bayesrec.naive_bayes.tempering import Tempering, softmax
 from bayesrec.posterior.pairs import Pairs
 from bayesrec.posterior.policies import nth_largest

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesrec.data.ratings import Ratings
 from bayesrec.naive_bayes.dirichlet import posterior_mean
-from bayesrec.naive_bayes.ratings_counts import CoRatings
+from bayesrec.naive_bayes.ratings.counts import CoRatings
 from bayesrec.naive_bayes.tempering import Evidence, Tempering, fit_tempering
 from bayesrec.posterior.pairs import Pairs
 from bayesrec.runtime.workers import spread

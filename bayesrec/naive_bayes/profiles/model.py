@@ -14,9 +14,9 @@ from bayesrec.data.readers import read_events
 from bayesrec.data.scale import Scale
 from bayesrec.errors import DataWarning, InputError
 from bayesrec.naive_bayes.bags import Bags, Features, united
-from bayesrec.naive_bayes.catalogue import Catalogue, calibration_users
 from bayesrec.naive_bayes.markup import page_text
-from bayesrec.naive_bayes.profile_fit import ProfilePosterior
+from bayesrec.naive_bayes.profiles.catalogue import Catalogue, calibration_users
+from bayesrec.naive_bayes.profiles.fit import ProfilePosterior
 from bayesrec.naive_bayes.tally import along, renumbered, sparse_from, sparse_group
 from bayesrec.naive_bayes.tempering import Tempering
 from bayesrec.naive_bayes.text import TextModel

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesrec.data.ratings import Ratings, as_ratings
 from bayesrec.errors import InputError
-from bayesrec.naive_bayes.ratings_scores import Scorer
+from bayesrec.naive_bayes.ratings.scores import Scorer
 from bayesrec.posterior.model import Model, Run, Seed
 from bayesrec.runtime.limits import require_choice, require_memory, require_positive
 from bayesrec.runtime.workers import resolve_cores
@@ -16,7 +16,7 @@ from bayesrec.runtime.workers import resolve_cores
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesrec.naive_bayes.ratings_fit import NaiveBayesFit
+    from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
 
 _EVIDENCE = {
     "items": "the user's ratings of other items",
@@ -93,7 +93,7 @@ class NaiveBayesCF(Model):
         client : dask.distributed.Client, optional
             Reads a Dask DataFrame's partitions, and counts co-ratings, on its workers.
         """
-        from bayesrec.naive_bayes.ratings_fit import NaiveBayesFit
+        from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
 
         if user_features is not None or item_features is not None:
             raise InputError(

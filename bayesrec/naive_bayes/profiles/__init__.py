@@ -1,0 +1,1 @@
+"""Customers' interest profiles, from the text of the pages they opened."""
