@@ -6,6 +6,7 @@ Loads and stores take flat offsets into C-contiguous arrays and check no bounds.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -203,13 +204,13 @@ def total(typer: Any, value: Any) -> Any:
 @intrinsic
 def even_lanes(typer: Any, first: Any, second: Any) -> Any:
     """Alternate the two vectors' lanes 0, 2, 4 and 6."""
-    return _lanewise(lambda *call: _shuffled(*call, [0, 8, 2, 10, 4, 12, 6, 14]), first, second)
+    return _lanewise(partial(_shuffled, lanes=[0, 8, 2, 10, 4, 12, 6, 14]), first, second)
 
 
 @intrinsic
 def odd_lanes(typer: Any, first: Any, second: Any) -> Any:
     """Alternate the two vectors' lanes 1, 3, 5 and 7."""
-    return _lanewise(lambda *call: _shuffled(*call, [1, 9, 3, 11, 5, 13, 7, 15]), first, second)
+    return _lanewise(partial(_shuffled, lanes=[1, 9, 3, 11, 5, 13, 7, 15]), first, second)
 
 
 @intrinsic
