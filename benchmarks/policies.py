@@ -5,12 +5,14 @@
 
 u1, 1m: relevance against EASE (Steck, 2019), whose input and penalty are tuned on a validation split.
 coat: every policy, on test items that were assigned at random.
+newcomers: users of u1 held out whole and then added by `update`, against a full refit.
 regret: a simulated loop of recommending and rating.
 """
 
 import argparse
 import os
 import warnings
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -121,25 +123,33 @@ def in_a_loop() -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
 
 
+def newcomers(run: dict[str, Any]) -> pd.DataFrame:
+    """Return the scores on the test ratings of a fifth of u1's users."""
+    train, test = (br.read_ratings(_data() / file) for file in MOVIELENS["u1"])
+    others, added = train.split(0.2, by="user")
+    test = test.take(np.isin(test.to_frame()["user"], added.users.labels))
+    model, options = br.MatrixFactorization(), {"random_seed": 0, "progressbar": False, **run}
+    fits = {"update": model.fit(others, **options).update(added), "refit": model.fit(train, **options)}
+    return pd.DataFrame({name: br.evaluate(fit, test, ranking=False)["value"] for name, fit in fits.items()})
+
+
 def _data() -> Path:
     return Path(os.environ["BAYESREC_DATA"])
+
+
+STUDIES = {name: partial(against_ease, name) for name in MOVIELENS}
+STUDIES |= {"coat": on_coat, "newcomers": newcomers, "regret": lambda _: in_a_loop()}
 
 
 def main() -> None:
     """Print a table for each chosen study."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("studies", nargs="*", choices=[*MOVIELENS, "coat", "regret"])
+    parser.add_argument("studies", nargs="*", choices=STUDIES)
     parser.add_argument("--short", action="store_true", help="short chains instead of the default run")
     options = parser.parse_args()
     run = SHORT_RUN if options.short else {}
-    for study in options.studies or [*MOVIELENS, "coat", "regret"]:
-        table = (
-            against_ease(study, run)
-            if study in MOVIELENS
-            else on_coat(run)
-            if study == "coat"
-            else in_a_loop()
-        )
+    for study in options.studies or STUDIES:
+        table = STUDIES[study](run)
         print(f"{study}\n{table.round(4).to_string(na_rep='')}\n", flush=True)
 
 

@@ -1,11 +1,11 @@
-"""One whole sweep of plain BPMF against SMURFF's, each on two threads."""
+"""One whole sweep of plain BPMF against SMURFF's, each on two threads. As a script: its RMSE on Jester."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import smurff
-from measure import CORES, Timing, plain, row, split, timed, warm_up
+from measure import CORES, Timing, plain, rmse, row, split, timed, warm_up
 from scipy.sparse import coo_matrix
 
 CASES = [("1M", 32), ("1M", 64), ("u1", 32), ("MovieTweetings", 32), ("Jester", 32)]
@@ -56,3 +56,22 @@ def run() -> Iterator[dict]:
         if name == "1M":
             note += f"; two cores are {our_sweep(train, rank, 1).seconds / ours.seconds:.2f}x one"
         yield row(f"Plain sweep, {name}, rank {rank}", ours, "SMURFF", smurff_sweep(train, rank), note)
+
+
+def smurff_rmse(name: str, rank: int = 32) -> float:
+    """Return SMURFF's test RMSE from 50 + 100 sweeps, with predictions clipped to the scale."""
+    train, test = split(name)
+    mean, pairs, shape = train.values.mean(), test.to_frame(), (train.n_users, train.n_items)
+    cells = train.users.codes(pairs["user"]), train.items.codes(pairs["item"])
+    session = smurff.TrainSession(
+        num_latent=rank, num_threads=CORES, burnin=50, nsamples=100, seed=0, verbose=0
+    )
+    known = coo_matrix((train.values - mean, (train.user_codes, train.item_codes)), shape)
+    session.addTrainAndTest(known, coo_matrix((test.values - mean, cells), shape), smurff.AdaptiveNoise())
+    found = {tuple(prediction.coords): prediction.pred_avg for prediction in session.run()}
+    guesses = mean + np.array([found[cell] for cell in zip(*cells, strict=True)])
+    return rmse(guesses.clip(train.scale.low, train.scale.high), test)
+
+
+if __name__ == "__main__":
+    print(f"{smurff_rmse('Jester'):.4f}")

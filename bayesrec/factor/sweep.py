@@ -212,10 +212,13 @@ class _SharedPrior:
         self.row_prior = RowPrior.of(self.design, coefficients[None], side.precision[None])
 
 
-def _shares(side: Side, ratings_per_row: int, n_parts: int) -> list[tuple[int, int]]:
+def _shares(side: Side, ratings_per_row: int, n_threads: int) -> list[tuple[int, int]]:
     """Cut the rows into ranges of about equal work, at multiples of eight."""
     work = side.starts + ratings_per_row * np.arange(len(side.starts))
-    n_parts = max(1, min(n_parts, int(work[-1]) // 5_000))  # waking a thread costs more than a small share
+    # Waking a thread costs more than a small share; several large ones each make up for a slowed core.
+    n_parts = max(1, min(n_threads, int(work[-1]) // 5_000))
+    if n_parts > 1:
+        n_parts *= min(1 + int(work[-1]) // (60_000 * n_parts), 12)
     inner = np.searchsorted(work, work[-1] * np.arange(1, n_parts) / n_parts)
     edges = np.minimum((inner + LANES // 2) // LANES * LANES, side.n_rows // LANES * LANES)
     return list(pairwise([0, *edges.tolist(), side.n_rows]))

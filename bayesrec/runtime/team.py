@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Self
 
 
 class Team:
-    """Runs each phase's parts side by side, the first on the calling thread.
+    """Runs each phase's parts side by side. Each thread, the caller's too, takes the next that waits.
 
     An error in the ``with`` block sets `stop`, and the next phase of any team that shares it is cancelled.
     """
@@ -30,8 +32,16 @@ class Team:
         """Call ``function(*part)`` for each part, and wait for all."""
         if self._stop.is_set():
             raise CancelledError
-        others = [self._pool.submit(function, *part) for part in parts[1:]] if self._pool else []
-        for part in parts[: len(parts) - len(others)]:
-            function(*part)
+        waiting = SimpleQueue[tuple]()
+        for part in parts:
+            waiting.put(part)
+
+        def work() -> None:
+            with suppress(Empty):
+                while True:
+                    function(*waiting.get_nowait())
+
+        others = [self._pool.submit(work) for _ in parts[1 : self.size]] if self._pool else []
+        work()
         for other in others:
             other.result()

@@ -37,6 +37,15 @@ def test_cores_change_no_draw(ratings, whole, cores):
     assert_same_draws(MODEL.fit(ratings, cores=cores, **RUN), whole)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("cores", [1, 2])
 def test_ctrl_c_keeps_the_finished_draws(ratings, whole, cores, monkeypatch):
     plain, signalled = sweep.Sweeper.sweep, {}
@@ -50,6 +59,7 @@ def test_ctrl_c_keeps_the_finished_draws(ratings, whole, cores, monkeypatch):
     monkeypatch.setattr("bayesrec.factor.chains._LEG_SECONDS", 0)
     with pytest.warns(UserWarning, match="Interrupted: keeping 1[5-9] of 30"):
         fit = MODEL.fit(ratings.take(slice(None)), cores=cores, **RUN)
+    assert fit.interrupted
     pairs = ratings.to_frame()[:20]
     found, wanted = (each.to_arviz(pairs).posterior["expected_rating"] for each in (fit, whole))
     np.testing.assert_array_equal(found, wanted[:, : fit.run.draws])
