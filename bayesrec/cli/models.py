@@ -126,7 +126,9 @@ def connected(address: str | None) -> Iterator[Any]:
 
         client = Client(address, set_as_default=False)
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'bayesrec[dask]'.") from None
+        raise InputError(
+            "--scheduler needs Dask. Install it with: pip install 'dask[distributed]'."
+        ) from None
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address!r} ({error}). Check it, or leave out --scheduler."

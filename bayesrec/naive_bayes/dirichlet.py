@@ -48,15 +48,6 @@ def log_marginal_likelihood(counts: np.ndarray, alpha: float | np.ndarray) -> fl
 
 
 @inline
-def log_beta_variate(key: np.uint64, own: float, rest: float) -> float:
-    """Return the log of a Beta(`own`, `rest`) number: one share of a Dirichlet, without the others."""
-    first = log_gamma_variate(branch(key, 0), own)
-    if rest <= 0.0:
-        return 0.0
-    return first - np.logaddexp(first, log_gamma_variate(branch(key, 1), rest))
-
-
-@inline
 def log_dirichlet_variate(key: np.uint64, concentration: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` (outcomes,) with the log of a Dirichlet draw. `out` may be `concentration` itself."""
     largest = -np.inf

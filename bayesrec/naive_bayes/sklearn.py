@@ -1,4 +1,4 @@
-"""The text classifier as a scikit-learn estimator. It needs the extra: ``pip install bayesrec[sklearn]``."""
+"""The text classifier as a scikit-learn estimator. It needs the ``sklearn`` extra."""
 
 from typing import Any, Self
 

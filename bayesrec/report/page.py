@@ -6,7 +6,7 @@ from typing import Any
 from bayesrec.evaluation.held_out import checked_test, require_rating_fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.rating_fit import RatingFit
-from bayesrec.posterior.storage import FilePath, replacing
+from bayesrec.posterior.storage import FilePath, replacing, require_writable
 from bayesrec.report import sections
 from bayesrec.report.markup import Markup, tag
 
@@ -47,8 +47,7 @@ def write_report(
     """
     require_rating_fit(fit, "The report")
     interval = Interval(ci_prob, ci_kind)
-    with replacing(path, rehearse=True):
-        pass
+    require_writable(path)
     test = None if test is None else checked_test(fit, test)
     lists = sections.example_lists(fit, users, n, by, titles, interval)  # first, as it checks the options
     head = tag(

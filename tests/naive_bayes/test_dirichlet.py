@@ -3,8 +3,7 @@ import pytest
 from scipy import stats
 
 from bayesrec.naive_bayes import dirichlet
-from bayesrec.runtime.compiled import kernel
-from bayesrec.runtime.streams import branch, stream_key
+from bayesrec.runtime.streams import stream_key
 
 
 def test_counts_and_their_posterior_mean():
@@ -36,14 +35,3 @@ def test_more_draws_leave_the_first_ones_alone_and_tiny_priors_stay_finite():
     few, many = (dirichlet.draw_log_shares(stream_key(1), concentration, n) for n in (3, 50))
     assert np.isfinite(many).all()
     np.testing.assert_array_equal(few, many[:3])
-
-
-def test_one_share_drawn_alone_is_beta():
-    @kernel
-    def fill(key, out):
-        for draw in range(len(out)):
-            out[draw] = dirichlet.log_beta_variate(branch(key, draw), 0.5, 3.0)
-
-    logs = np.empty(4000)
-    fill(stream_key(2), logs)
-    assert stats.kstest(np.exp(logs), stats.beta(0.5, 3.0).cdf).pvalue > 0.001
