@@ -23,7 +23,7 @@ def assert_shows(page, predictions):
     for name, table in predictions.items():
         numbers = np.array([re.findall(r"-?[\d.]+", cell.replace("−", "-")) for cell in shown[name]], float)
         # Another processor gives a sampler other draws; a closed form's differ only by rounding.
-        of_mean, of_ends = (0.3, 0.6) if "factorization" in name else (0.051, 0.11)
+        of_mean, of_ends = (0.15, 0.3) if "factorization" in name else (0.051, 0.11)
         np.testing.assert_allclose(numbers[:, 0], table["expected"], atol=of_mean, err_msg=name)
         np.testing.assert_allclose(numbers[:, 1:], table[["lower", "upper"]], atol=of_ends, err_msg=name)
 
