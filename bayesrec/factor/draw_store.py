@@ -62,6 +62,11 @@ class Checkpoint:
         """The seed of the run in the folder, if there is one."""
         return None if self._saved is None else self._saved.header["identity"]["run"]["seed"]
 
+    @property
+    def style_size(self) -> int | None:
+        """The length of a style in the folder's run. A Gaussian run of format 1 has no amplitude in it."""
+        return None if self._saved is None else len(self._saved.arrays("chain_0")["styles_coefficients"])
+
     def opened(self, identity: dict[str, Any], shapes: Shapes) -> Arrays:
         """Return the folder's draws, new or so far. Refuse a folder that belongs to another run."""
         self._identity = json.loads(to_json(identity))

@@ -37,7 +37,7 @@ def prior_key(seed: int, population: str) -> np.uint64:
 
 
 class _Latent(NamedTuple):
-    """Pairs on the latent scale, with the arguments of `ordinal_forecast`."""
+    """Pairs on the latent scale: the arguments of `ordinal_forecast`, then the users' ratings per unit."""
 
     scores: np.ndarray
     n_draws: int
@@ -45,6 +45,7 @@ class _Latent(NamedTuple):
     day_known: np.ndarray
     cutpoints: np.ndarray
     sharpness: np.ndarray
+    units: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -142,14 +143,14 @@ class FactorFit(RatingFit):
         """Return the typical noise sd and the day effect's, in ratings, and the sd of users' log noise."""
         style, link, scale = self.styles.coefficients[:, 0].astype(np.float64), self.link, self.ratings.scale
         sizes = np.exp(style)
-        unit: Any = link.unit
+        unit: Any = link.unit * (sizes[:, 0] if link.user_amplitude else 1)
         if link.n_gaps:  # the inner levels span the cutpoints
             unit = link.n_gaps * (scale.high - scale.low) / (link.n_levels - 1) / sizes[:, :-1].sum(axis=1)
         scales = {"noise_sd": sizes[:, -1] * unit, "day_sd": self.days.sd * unit}
         if link.user_noise:
-            # Noise that grows in step with a user's gaps changes none of their ratings.
             contrast = np.ones_like(style)
-            contrast[:, :-1] = -sizes[:, :-1] / sizes[:, :-1].sum(axis=1, keepdims=True)
+            if link.is_ordinal:  # noise that grows in step with a user's gaps changes none of their ratings
+                contrast[:, :-1] = -sizes[:, :-1] / sizes[:, :-1].sum(axis=1, keepdims=True)
             solved = np.linalg.solve(self.styles.precisions, contrast[:, :, None])[:, :, 0]
             scales["user_noise_spread"] = np.sqrt((contrast * solved).sum(axis=1))
         return {name: (("draw",), draws) for name, draws in scales.items() if np.ptp(draws) > 0}
@@ -194,25 +195,27 @@ class FactorFit(RatingFit):
         styles = np.zeros((len(distinct), self.styles.size, width), np.float32)
         styles[:, :, : len(chosen)] = self.styles.take(distinct, chosen).transpose(1, 2, 0)
         np.exp(styles, out=styles)
-        cutpoints = self.link.center + self.link.gap_signs.astype(np.float32) @ styles[:, :-1]
+        link = self.link
+        cutpoints = link.center + link.gap_signs.astype(np.float32) @ styles[:, : link.n_gaps]
+        amplitudes = styles[:, 0, : len(chosen)] if link.user_amplitude else np.ones((len(distinct), 1))
         variances = np.repeat(styles[:, -1:] ** 2, 2, axis=1)
         variances[:, 0, : len(chosen)] += self.days.sd[chosen] ** 2
-        return _Latent(
-            scores, len(chosen), slots, (days >= 0).astype(np.int64), cutpoints, 1 / np.sqrt(variances)
-        )
+        day_known, units = (days >= 0).astype(np.int64), link.unit * amplitudes.astype(np.float64)
+        return _Latent(scores, len(chosen), slots, day_known, cutpoints, 1 / np.sqrt(variances), units)
 
     def _ordinal(
         self, latent: _Latent, by_draw: np.ndarray = _NOTHING
     ) -> tuple[np.ndarray, LevelDistribution]:
         scale = self.ratings.scale
-        probabilities = ordinal_forecast(*latent, np.array(scale.levels, np.float32), by_draw)
+        probabilities = ordinal_forecast(*latent[:-1], np.array(scale.levels, np.float32), by_draw)
         return latent.scores[:, : latent.n_draws], LevelDistribution(probabilities, scale)
 
     def _means(self, latent: _Latent) -> np.ndarray:
-        return self.link.center + self.link.unit * latent.scores[:, : latent.n_draws].astype(np.float64)
+        return self.link.center + latent.units[latent.slots] * latent.scores[:, : latent.n_draws]
 
     def _sds(self, latent: _Latent) -> np.ndarray:
-        return (self.link.unit / latent.sharpness[:, :, : latent.n_draws])[latent.slots, latent.day_known]
+        sds = latent.units[:, None] / latent.sharpness[:, :, : latent.n_draws]
+        return sds[latent.slots, latent.day_known]
 
     def _bounded(self, means: np.ndarray) -> np.ndarray:
         return np.clip(means, *self._bounds)
@@ -252,7 +255,7 @@ class FactorFit(RatingFit):
             )
             for name in POPULATIONS
         )
-        if users.size != items.size or styles.size != link.n_gaps + 1:
+        if users.size != items.size or styles.size != link.style_size:
             raise ValueError("its draws don't fit together")
         days = DayDraws.restored(snapshot.arrays("draws_of_days"), n_draws)
         return super().restored_fields(snapshot) | {

@@ -18,7 +18,8 @@ _TYPICAL_LATENT_SD = 1.3  # signal and noise together, in units of the noise
 class Link:
     """The likelihood's fixed parts.
 
-    A user's *style* is a vector: the logs of the gaps between their cutpoints, then of their noise sd.
+    A user's *style* is a vector: the logs of their *stretches*, then of their noise sd. The stretches are
+    the gaps between their cutpoints (ordinal), or the amplitude that multiplies their latent values.
 
     Attributes
     ----------
@@ -33,6 +34,8 @@ class Link:
         Gaussian: ratings per latent unit.
     bounded : bool
         Whether predictions are held inside the scale.
+    user_amplitude : bool
+        Gaussian, with `user_noise`: whether each user has an amplitude of their own.
     """
 
     n_levels: int
@@ -41,6 +44,7 @@ class Link:
     center: float = 0.0
     unit: float = 1.0
     bounded: bool = True
+    user_amplitude: bool = False
 
     @classmethod
     def ordinal(cls, ratings: Ratings, user_noise: bool) -> Self:
@@ -53,7 +57,7 @@ class Link:
     def gaussian(cls, ratings: Ratings, user_noise: bool) -> Self:
         """Return the link that standardises `ratings`."""
         unit = float(ratings.values.std()) or (ratings.scale.high - ratings.scale.low) / 4
-        return cls(0, user_noise, center=float(ratings.values.mean()), unit=unit)
+        return cls(0, user_noise, center=float(ratings.values.mean()), unit=unit, user_amplitude=user_noise)
 
     @property
     def is_ordinal(self) -> bool:
@@ -66,9 +70,14 @@ class Link:
         return max(self.n_levels - 2, 0)
 
     @property
+    def style_size(self) -> int:
+        """The length of a style."""
+        return self.n_gaps + self.user_amplitude + 1
+
+    @property
     def n_personal(self) -> int:
         """How many leading entries of a style differ between users."""
-        return self.n_gaps + self.user_noise
+        return self.style_size - 1 + self.user_noise
 
     @cached_property
     def gap_signs(self) -> np.ndarray:
@@ -78,9 +87,13 @@ class Link:
 
     def style_mean_prior(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the means and sds of the normal prior on the personal entries of the average style."""
-        means, sds = np.full(self.n_gaps + 1, np.log(4 / max(self.n_levels, 1))), np.ones(self.n_gaps + 1)
-        means[-1], sds[-1] = (0.0, PINNED_SD) if self.is_ordinal else (np.log(0.7), 1.0)
-        return means[: self.n_personal], sds[: self.n_personal]
+        pinned = (0.0, PINNED_SD)
+        if self.is_ordinal:
+            entries = [(np.log(4 / self.n_levels), 1.0)] * self.n_gaps + [pinned]
+        else:
+            entries = [pinned] * self.user_amplitude + [(np.log(0.7), 1.0)]
+        means, sds = np.transpose(entries)[:, : self.n_personal]
+        return means, sds
 
     def observed(self, values: np.ndarray, scale: Scale) -> np.ndarray:
         """Return ratings as the likelihood sees them: level codes, or standardised."""

@@ -96,6 +96,8 @@ class FactorModel(Model):
         model = self.resolved(ratings)
         model.require_room(ratings, run)
         data = model.prepared(ratings, user_features, item_features, threads)
+        if keeper is not None and keeper.style_size == 1:
+            data = data.without_amplitudes()
         job = model.job(data, run)
         shapes = job.shapes(run.chains, run.draws)
         kept = allocated(shapes) if keeper is None else keeper.opened(self._identity(data, run), shapes)
@@ -130,8 +132,7 @@ class FactorModel(Model):
 
         ratings = as_ratings(ratings)
         data = self.resolved(ratings).prepared(ratings, user_features, item_features)
-        run, draws = draws_of_trace(tree, data, self.fixed_precision, random_seed)
-        return self._finished(data, run, draws)
+        return self._finished(*draws_of_trace(tree, data, self.fixed_precision, random_seed))
 
     @property
     def fixed_precision(self) -> float | None:
@@ -224,7 +225,7 @@ class MatrixFactorization(FactorModel):
     likelihood : {"auto", "ordinal", "gaussian"}
         "ordinal" is an ordered probit with cutpoints per user; "auto" takes it for up to 21 levels.
     user_noise : bool
-        Whether each user has a noise level of their own.
+        Whether each user has a noise level of their own and, under the Gaussian likelihood, an amplitude.
     pattern_rank : int, optional
         Components of who rated what that inform a row's prior mean; 0 for none.
     day_effect : bool
@@ -320,7 +321,9 @@ class MatrixFactorization(FactorModel):
         }
         if self.likelihood != "gaussian":
             lines["cutpoint gaps"] = f"per user, {pooled}"
-        elif not self.user_noise:
+        elif self.user_noise:
+            lines["amplitude"] = f"per user, {pooled}"
+        else:
             lines["noise"] += f", precision ~ Gamma({priors.noise_shape:g}, {priors.noise_rate:g})"
         lines["day effect"] = (
             f"Normal(0, sd), sd ~ HalfNormal({priors.day_sd:g})" if self.day_effect else "none"

@@ -1,6 +1,6 @@
 """From ratings and feature tables to a problem for the sampler, and from its draws to a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -95,11 +95,15 @@ class Prepared:
             days,
         )
 
+    def without_amplitudes(self) -> Self:
+        """Return the data for draws, made elsewhere, in which every user's amplitude is 1."""
+        return replace(self, link=replace(self.link, user_amplitude=False))
+
     def job(self, run: Run, rank: int, priors: FactorPriors, penalty: float | None = None) -> Job:
         """Return what the chains need."""
         shape = int(self.rated_users.sum()), int(self.rated_items.sum())
         layout = Layout.of(self.users, self.items, shape, self.observed, self.days)
-        style = np.zeros(self.link.n_gaps + 1)
+        style = np.zeros(self.link.style_size)
         if self.link.is_ordinal:
             style[:-1] = np.log(np.diff(marginal_cutpoints(self.ratings)))
         problem = Problem(

@@ -12,7 +12,10 @@ from bayesrec.runtime.limits import require_choice, require_positive
 SHRINKAGE_SHAPE = 2.0  # of each covariate's shrinkage, around its group's level
 LEVEL_SHAPE = 0.5  # of a group's level; below 1, so that a useless group can vanish
 FEW_RATINGS = 200
-PINNED_SD = 0.01  # of the mean log noise under the ordinal likelihood, where it only sets the unit
+# No continuous rating counts as more exact than this share of the ratings' sd. Without such a floor, a user
+# who always gives one value has a noise of zero, and their weight swamps everyone else's.
+RESOLUTION = 0.01
+PINNED_SD = 0.01  # of the mean log noise (ordinal) or log amplitude (Gaussian), which only sets the unit
 
 
 def factor_scale_shape(n_ratings: int) -> float:
@@ -38,7 +41,7 @@ class FactorPriors:
     strength : float
         How many users or items the two above are worth.
     style_sd : float
-        Of users' log noise, and of their log gaps between cutpoints.
+        Of users' log noise, and of their log gaps between cutpoints or their log amplitude.
     day_sd : float
         Scale of the half-normal prior on the sd of the user-and-day effect.
     noise_shape, noise_rate : float

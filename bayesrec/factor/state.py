@@ -23,7 +23,7 @@ class Problem:
     ----------
     penalty : float or None
         The fixed precision of the textbook model's factors; None where the priors are learnt.
-    initial_style : float array (gaps + 1,)
+    initial_style : float array (style size,)
     """
 
     layout: Layout

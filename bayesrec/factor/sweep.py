@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayesrec.factor.conditionals import days, population, rows, scores, styles
+from bayesrec.factor.conditionals import days, gaussian_styles, ordinal_styles, population, rows, scores
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.layout import Layout, Side
 from bayesrec.factor.link import Link
@@ -36,7 +36,7 @@ class RowSteps:
         self.layout, self.link, self.state, self.team = layout, link, state, team
         rank = state.users.rows.shape[1] - 1
         self.scores = np.zeros_like(layout.observed)
-        self.latent = np.zeros_like(self.scores) if link.is_ordinal else layout.observed
+        self.latent = np.zeros_like(self.scores) if link.is_ordinal or link.user_noise else layout.observed
         self.targets = np.zeros_like(self.scores) if layout.n_days else self.latent
         self.day_means, self.day_variances = np.ones((2, layout.n_days + LANES), np.float32)
         self.user_roots = np.ones(layout.users.n_rows, np.float32)
@@ -53,7 +53,8 @@ class RowSteps:
     def draw_styles_and_latent(self, keys: np.ndarray, prior: StylePrior) -> None:
         """Score the ratings, then move the styles and draw the latent ratings."""
         layout, link, state = self.layout, self.link, self.state
-        ratings = (layout.users.starts, layout.observed, self.scores, link.gap_signs, link.center)
+        ratings = (layout.users.starts, layout.observed, self.scores)
+        cuts, styles = (link.gap_signs, link.center), state.styles.rows
 
         def part(*users: int) -> None:
             scores.score_ratings(
@@ -66,10 +67,12 @@ class RowSteps:
                 state.day_effects,
                 self.scores,
             )
-            if link.n_personal:
-                styles.draw_styles(keys[0], *users, *ratings, prior, state.styles.rows)
             if link.is_ordinal:
-                styles.draw_latent(keys[1], *users, *ratings, state.styles.rows, self.latent)
+                if link.n_personal:
+                    ordinal_styles.draw_ordinal_styles(keys[0], *users, *ratings, *cuts, prior, styles)
+                ordinal_styles.draw_latent(keys[1], *users, *ratings, *cuts, styles, self.latent)
+            elif link.user_noise:
+                gaussian_styles.draw_gaussian_styles(keys[0], *users, *ratings, prior, styles, self.latent)
 
         self.team.run(part, self.by_ratings)
 
@@ -182,7 +185,7 @@ class Sweeper:
 
     def _draw_shared_noise(self, key: np.uint64) -> None:
         layout, priors, shared = self.problem.layout, self.problem.priors, self.state.styles
-        squares = styles.total_squared_error(layout.users.starts, layout.observed, self.steps.scores)
+        squares = gaussian_styles.total_squared_error(layout.users.starts, layout.observed, self.steps.scores)
         shape, rate = priors.noise_shape + len(layout.users.partners) / 2, priors.noise_rate + squares / 2
         shared.rows[:] = shared.coefficients[:] = -0.5 * np.log(population.draw_gamma(key, shape, rate))
 

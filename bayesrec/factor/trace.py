@@ -54,9 +54,16 @@ class _Trace:
         return values.reshape(-1, *values.shape[2:])
 
 
-def draws_of_trace(tree: Any, data: Prepared, penalty: float | None, random_seed: Seed) -> tuple[Run, Arrays]:
-    """Return the run and the draws that `Prepared.fit` takes. `penalty` marks the textbook model."""
+def draws_of_trace(
+    tree: Any, data: Prepared, penalty: float | None, random_seed: Seed
+) -> tuple[Prepared, Run, Arrays]:
+    """Return the data as the trace saw it, with the run and draws for its `fit`.
+
+    `penalty` marks the textbook model.
+    """
     trace = _Trace(tree, data)
+    if "amplitude" not in trace:
+        data = data.without_amplitudes()
     run = Run.checked(trace.posterior.sizes["draw"], trace.posterior.sizes["chain"], random_seed)
     styles, shift = _styles(trace, data, run, penalty is None)
     draws = {"day_sd": np.zeros((run.total, 1))}
@@ -91,15 +98,17 @@ def draws_of_trace(tree: Any, data: Prepared, penalty: float | None, random_seed
             styles[:, :, :size], np.ones((styles.shape[1], 1))
         )
     draws |= _population("styles", styles, data.rated_users, means, precisions)
-    return run, {name: np.ascontiguousarray(array, np.float32) for name, array in draws.items()}
+    return data, run, {name: np.ascontiguousarray(array, np.float32) for name, array in draws.items()}
 
 
 def _styles(trace: _Trace, data: Prepared, run: Run, has_noise: bool) -> tuple[np.ndarray, Any]:
-    """Return the styles (draws, users, gaps + 1), and how far each user's anchor cutpoint was moved."""
+    """Return the styles (draws, users, size), and how far each user's anchor cutpoint was moved."""
     link, shift = data.link, 0.0
-    styles = np.zeros((run.total, int(data.rated_users.sum()), link.n_gaps + 1))
+    styles = np.zeros((run.total, int(data.rated_users.sum()), link.style_size))
     if has_noise and (link.user_noise or not link.is_ordinal or "noise_sd" in trace):
         styles[:, :, -1] = np.log(trace["noise_sd"]).reshape(run.total, -1)
+    if link.user_amplitude:
+        styles[:, :, 0] = np.log(trace["amplitude"]).reshape(run.total, -1)
     if link.is_ordinal:
         cutpoints = trace["cutpoints"].reshape(run.total, -1, link.n_levels - 1)
         styles[:, :, :-1], shift = np.log(np.diff(cutpoints)), cutpoints[:, :, link.anchor] - link.center

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.preparation import Prepared
-from bayesrec.factor.priors import LEVEL_SHAPE, SHRINKAGE_SHAPE, FactorPriors, factor_scale_shape
+from bayesrec.factor.priors import LEVEL_SHAPE, RESOLUTION, SHRINKAGE_SHAPE, FactorPriors, factor_scale_shape
 
 
 def hierarchical_twin(data: Prepared, rank: int, priors: FactorPriors) -> pm.Model:
@@ -42,13 +42,14 @@ def hierarchical_twin(data: Prepared, rank: int, priors: FactorPriors) -> pm.Mod
             )
 
         if not link.is_ordinal:
+            unit = link.unit
+            if style is not None and link.user_amplitude:
+                unit *= pm.Deterministic("amplitude", pt.exp(style[:, 0]), dims="user")[data.users]
             pm.Normal(
-                "rating",
-                link.center + link.unit * score,
-                link.unit * noise,
-                observed=data.ratings.values,
-                dims="pair",
+                "rating", link.center + unit * score, unit * noise, observed=data.ratings.values, dims="pair"
             )
+            if link.user_noise:
+                pm.Potential("resolution", -0.5 * ((RESOLUTION * link.unit / (unit * noise)) ** 2).sum())
             return model
         model.add_coord("cut", np.arange(link.n_levels - 1))
         cutpoints = pt.full((int(data.rated_users.sum()), link.n_levels - 1), link.center, dtype="float64")
@@ -119,7 +120,8 @@ def _rows(
 
 def _styles(data: Prepared, priors: FactorPriors) -> Any:
     link = data.link
-    names = [f"log gap {gap}" for gap in range(link.n_gaps)] + ["log noise"] * link.user_noise
+    names = [f"log gap {gap}" for gap in range(link.n_gaps)]
+    names += ["log amplitude"] * link.user_amplitude + ["log noise"] * link.user_noise
     pm.modelcontext(None).add_coord("style", names)
     root = _precision_and_root("style_precision", np.full(link.n_personal, priors.style_sd**2), priors)
     mean = pm.Normal("style_mean", *link.style_mean_prior(), dims="style")

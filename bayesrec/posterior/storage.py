@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesrec.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Larger arrays are mapped rather than read, so a big fit opens at once and may exceed memory.
 MAPPED_BYTES = 128 * 2**20
 

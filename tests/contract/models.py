@@ -25,7 +25,8 @@ def with_features(model):
 
 FITTERS = {
     "factor": short(br.MatrixFactorization(rank=4)),
-    "factor_gaussian": short(br.MatrixFactorization(rank=9, likelihood="gaussian", user_noise=False)),
+    "factor_gaussian": short(br.MatrixFactorization(rank=9, likelihood="gaussian")),
+    "factor_plain": short(br.MatrixFactorization(rank=9, likelihood="gaussian", user_noise=False)),
     "factor_textbook": short(br.MatrixFactorization.textbook(rank=2)),
     "naive_bayes": lambda ratings, **options: br.NaiveBayesCF().fit(ratings, draws=40, **options),
     "naive_bayes_textbook": lambda ratings, **options: br.NaiveBayesCF.textbook().fit(ratings, **options),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayesrec.factor.conditionals import days, population, rows, scores, styles
+from bayesrec.factor.conditionals import days, gaussian_styles, ordinal_styles, population, rows, scores
 from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link
 from bayesrec.factor.state import RowPrior, StylePrior
@@ -89,7 +89,9 @@ def test_latent_ratings_are_truncated_normals_even_far_out():
     means, style = np.array([0.0, 0.3, -1, 1, 6, -6, 5, -4, 0.5]), np.log([0.7, 1.1, 0.8])
     layout, latent = copies_of(levels), tiled(np.zeros(9))
     arguments = (layout.users.starts, layout.observed, tiled(means), link.gap_signs, link.center)
-    styles.draw_latent(stream_key(0), 0, COPIES, *arguments, floats(np.tile(style, (COPIES, 1))), latent)
+    ordinal_styles.draw_latent(
+        stream_key(0), 0, COPIES, *arguments, floats(np.tile(style, (COPIES, 1))), latent
+    )
     edges = np.array([-np.inf, -0.5, 0.2, 1.3, np.inf])
     for draws, level, mean in zip(latent[:-8].reshape(COPIES, -1).T, levels, means, strict=True):
         law = stats.truncnorm(*(edges[level : level + 2] - mean) / 0.8, loc=mean, scale=0.8)
@@ -97,14 +99,21 @@ def test_latent_ratings_are_truncated_normals_even_far_out():
 
 
 @pytest.mark.parametrize(
-    "link", [Link(4, True, 1, 0.2), Link(4, False, 0, -0.4), Link(2, True), Link(0, True)]
+    "link",
+    [
+        Link(4, True, 1, 0.2),
+        Link(4, False, 0, -0.4),
+        Link(2, True),
+        Link(0, True),
+        Link(0, True, user_amplitude=True),
+    ],
 )
 def test_styles_reach_the_posterior_that_importance_sampling_finds(link):
     rng = np.random.default_rng(1)
     means, size = rng.normal(size=11), link.n_personal
     observed = rng.integers(link.n_levels, size=11) if link.is_ordinal else rng.normal(size=11)
     prior_mean, covariance = np.full(size, -0.2), 0.15 * (np.eye(size) + 0.5)
-    proposals = np.zeros((200_000, link.n_gaps + 1))
+    proposals = np.zeros((200_000, link.style_size))
     proposals[:, :size] = rng.multivariate_normal(prior_mean, covariance, len(proposals))
     noise = np.exp(proposals[:, -1:])
     if link.is_ordinal:
@@ -116,22 +125,20 @@ def test_styles_reach_the_posterior_that_importance_sampling_finds(link):
             edges[:, observed], means, noise
         )
     else:
-        chances = stats.norm.pdf(observed, means, noise)
+        amplitude = np.exp(proposals[:, :1]) if link.user_amplitude else 1
+        chances = stats.norm.pdf(observed, amplitude * means, amplitude * noise)
     weights = chances.prod(axis=1)
 
     layout, drawn = copies_of(observed), floats(proposals[:COPIES])
     prior = StylePrior.of(COPIES, prior_mean[None, None], np.linalg.inv(covariance)[None], size)
-    arguments = (
-        layout.users.starts,
-        layout.observed,
-        tiled(means),
-        link.gap_signs,
-        link.center,
-        prior,
-        drawn,
-    )
+    ratings, latent = (0, COPIES, layout.users.starts, layout.observed, tiled(means)), tiled(means)
     for step in range(60):
-        styles.draw_styles(stream_key(step), 0, COPIES, *arguments)
+        if link.is_ordinal:
+            ordinal_styles.draw_ordinal_styles(
+                stream_key(step), *ratings, link.gap_signs, link.center, prior, drawn
+            )
+        else:
+            gaussian_styles.draw_gaussian_styles(stream_key(step), *ratings, prior, drawn, latent)
     wanted = proposals[:, :size]
     assert_gaussian(
         drawn[:, :size], np.average(wanted, 0, weights), np.atleast_2d(np.cov(wanted.T, aweights=weights))

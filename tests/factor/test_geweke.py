@@ -21,7 +21,7 @@ DAYS = np.array([0, 0, 1, 1, 2, 2, 3, 4, 5])
 RANK, SWEEPS, LIMIT = 2, 12_000, 4.2
 LINKS = {
     "ordinal": Link(5, user_noise=True, anchor=1, center=-0.3),
-    "gaussian": Link(0, user_noise=True),
+    "gaussian": Link(0, user_noise=True, user_amplitude=True),
     "plain": Link(0, user_noise=False),
 }
 
@@ -33,7 +33,7 @@ def make_problem(link):
 
     layout = Layout.of(USERS, ITEMS, (3, 4), np.zeros(len(USERS)), DAYS if link.user_noise else None)
     priors = FactorPriors(strength=8, day_sd=0.5)
-    return Problem(layout, link, RANK, priors, None, covariates(3), covariates(4), np.zeros(link.n_gaps + 1))
+    return Problem(layout, link, RANK, priors, None, covariates(3), covariates(4), np.zeros(link.style_size))
 
 
 def draw_prior(problem, state, rng):
@@ -76,6 +76,8 @@ def draw_data(problem, state, rng):
     if link.is_ordinal:
         cutpoints = np.c_[np.zeros(len(USERS)), styles[:, :-1].cumsum(axis=1)]
         latent = (latent[:, None] > cutpoints - cutpoints[:, [link.anchor]] + link.center).sum(axis=1)
+    if link.user_amplitude:
+        latent *= styles[:, 0]
     problem.layout.observed[: len(USERS)] = latent
 
 

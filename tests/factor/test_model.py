@@ -74,10 +74,43 @@ def test_each_kind_of_scale_gets_its_likelihood_and_stays_inside(levels, likelih
     )
 
 
+def test_users_who_use_more_or_less_of_a_scale_get_their_own_amplitude():
+    rng = np.random.default_rng(0)
+    amplitudes, quality = np.exp(rng.normal(0, 0.5, (200, 1))), rng.normal(size=40)
+    true = amplitudes * (quality - quality.mean())
+    matrix = true + amplitudes * rng.normal(0, 0.4, true.shape)
+    frame = br.Ratings.from_matrix(matrix).to_frame()
+    # One factor, and so little room for it that it can't stand in for the amplitude.
+    model = br.MatrixFactorization(rank=1, priors={"interaction_sd": 1e-4, "strength": 1000})
+    late = frame["user"] >= 180
+    known = br.Ratings.from_frame(frame[~late])
+    inside = frame["rating"].between(known.scale.low, known.scale.high)
+    table = model.fit(known, **SHORT).update(frame[late & inside]).predict(frame)
+    for users in (slice(180), slice(180, None)):
+        expected, sds = (
+            table[name].to_numpy().reshape(true.shape)[users] for name in ("expected", "rating_sd")
+        )
+        assert rmse(expected / amplitudes[users], true[users] / amplitudes[users]) < 0.12
+        assert np.corrcoef(sds.mean(axis=1), amplitudes[users, 0])[0, 1] > 0.95
+
+
 def test_noise_free_ratings_stay_finite_and_are_recovered():
     rng = np.random.default_rng(0)
     train, test = br.Ratings.from_matrix(rng.normal(size=(300, 2)) @ rng.normal(size=(2, 200))).split()
     assert rmse(SMALL.fit(train, **SHORT).predict(test)["expected"], test.values) < 0.05
+
+
+def test_users_who_always_give_one_value_do_not_spoil_a_long_run():
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=(100, 2)) @ rng.normal(size=(2, 200))
+    matrix = true + rng.normal(size=true.shape)
+    matrix[:4] = [[3], [3], [matrix.max()], [0]]
+    frame = br.Ratings.from_matrix(matrix).to_frame()
+    table = SMALL.fit(frame, **SHORT | {"tune": 2000, "chains": 1}).predict(frame)
+    expected = table["expected"].to_numpy().reshape(true.shape)
+    assert rmse(expected[:4], matrix[:4]) < 0.02
+    assert rmse(expected[4:], true[4:]) < 0.25
+    assert table["rating_sd"].min() > 0.005 * matrix.std()
 
 
 def test_a_known_day_moves_the_prediction_and_a_new_one_is_integrated_out():

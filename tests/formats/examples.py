@@ -24,13 +24,24 @@ def answers(fit):
     return [json.loads(table.to_json(orient="records")) for table in tables]
 
 
-def fits():
+def ratings():
     frame = (
         br.datasets.simulate(6, 6, 20, random_seed=2)
         .to_frame()
         .assign(time=lambda rows: rows.index % 2 * 1e5)
     )
     frame["user"] = frame["user"].map(dict(enumerate(["007", "7", "用户", "NA", "ann", "bob"])))
+    return frame
+
+
+def checkpointed(folder):
+    """Return a Gaussian fit that is kept in `folder`, or resumed from it."""
+    model = br.MatrixFactorization(2, likelihood="gaussian")
+    return model.fit(ratings(), draws=4, chains=2, random_seed=0, checkpoint=folder)
+
+
+def fits():
+    frame = ratings()
     newcomer = pd.DataFrame({"user": "new", "item": [1, 50], "rating": frame["rating"][:2], "time": 0.0})
     features = {"item_features": pd.DataFrame({"length": [1.0, 2, 4, 3, 1, 2, 5], "kind": list("aabbaba")})}
     run, labels = {"draws": 4, "chains": 2, "random_seed": 0}, ["tea", "tea", "hike", "hike"]
@@ -48,6 +59,6 @@ def fits():
 if __name__ == "__main__":
     folder = Path(__file__).parent / str(FORMAT_VERSION)
     folder.mkdir()  # a released version's files are never rewritten
-    for name, fit in fits():
+    for name, fit in [*fits(), ("factor-gaussian", checkpointed(folder / "checkpoint"))]:
         fit.save(folder / f"{name}.nc")
         (folder / f"{name}.json").write_text(json.dumps(answers(fit)) + "\n")

@@ -12,6 +12,7 @@ from bayesrec.runtime.streams import branch, uniform
 _SHIFT_INFORMATION = 0.6
 _NOISE_LIKE_GAPS = 0.7
 _NOISE_INFORMATION = 0.5
+_LONGEST_DRIFT = 3.0  # sds beyond the usual; from a steep tail, a full step would overshoot and stick
 _LOG_LIMIT = 20.0  # a proposal further out than e^±20 has no support
 
 
@@ -40,7 +41,7 @@ def _bounds(levels: Lanes, scores: Lanes, cutpoints: np.ndarray, sharpness: floa
 
 
 @inline
-def _ordinal_log_likelihood(
+def _log_likelihood(
     start: int,
     end: int,
     observed: np.ndarray,
@@ -77,22 +78,14 @@ def _ordinal_log_likelihood(
 
 
 @inline
-def squared_error(start: int, end: int, observed: np.ndarray, scores: np.ndarray) -> float:
-    """Return the sum of squared errors of ratings `start` to `end`."""
-    squares = splat(0.0)
-    for at in range(start, end, LANES):
-        error = if_less(lane_numbers(), end - at, load(observed, at) - load(scores, at), 0.0)
-        squares += error * error
-    return total(squares)
-
-
-@kernel
-def total_squared_error(starts: np.ndarray, observed: np.ndarray, scores: np.ndarray) -> float:
-    """Return the sum of squared errors of all ratings."""
-    result = 0.0
-    for user in range(len(starts) - 1):
-        result += squared_error(starts[user], starts[user + 1], observed, scores)
-    return result
+def _count_up_to_levels(start: int, end: int, observed: np.ndarray, counts: np.ndarray) -> None:
+    for level in range(len(counts)):
+        reached = splat(0.0)
+        for at in range(start, end, LANES):
+            reached += if_less(
+                lane_numbers(), end - at, if_less(load(observed, at), level + 0.5, 1.0, 0.0), 0.0
+            )
+        counts[level] = total(reached)
 
 
 @inline
@@ -101,7 +94,7 @@ def _fill_curvature(
 ) -> None:
     """Guess the information in a user's ratings, from their level `counts` and the population's `gaps`."""
     n_gaps = len(gaps)
-    noise = _NOISE_INFORMATION * n_ratings if len(signs) else 2.0 * n_ratings
+    noise = _NOISE_INFORMATION * n_ratings
     for gap in range(n_gaps):
         line = 0.0
         for other in range(n_gaps):
@@ -122,8 +115,18 @@ def _fill_curvature(
         curvature[n_gaps, n_gaps] = noise
 
 
+@inline
+def _shorten(vector: np.ndarray, limit: float) -> None:
+    squares = 0.0
+    for entry in range(len(vector)):
+        squares += vector[entry] ** 2
+    if squares > limit**2:
+        for entry in range(len(vector)):
+            vector[entry] *= limit / np.sqrt(squares)
+
+
 @kernel
-def draw_styles(
+def draw_ordinal_styles(
     key: np.uint64,
     first: int,
     last: int,
@@ -140,7 +143,7 @@ def draw_styles(
     The step is the Crank-Nicolson one, which is always accepted where the target is Gaussian with the
     guessed curvature. Its length is random, so nothing needs tuning.
 
-    `signs` and `center` are the link's (`signs` has no rows for the Gaussian), and `prior` a StylePrior.
+    `signs` and `center` are the link's, and `prior` a StylePrior.
     """
     precisions, worlds, means = prior
     n_gaps, size = styles.shape[1] - 1, means.shape[1]
@@ -153,13 +156,7 @@ def draw_styles(
     )
     for user in range(first, last):
         start, end, world, own_key = starts[user], starts[user + 1], worlds[user], branch(key, user)
-        for level in range(len(signs) + 1):  # ratings up to each level
-            reached = splat(0.0)
-            for at in range(start, end, LANES):
-                reached += if_less(
-                    lane_numbers(), end - at, if_less(load(observed, at), level + 0.5, 1.0, 0.0), 0.0
-                )
-            counts[level] = total(reached)
+        _count_up_to_levels(start, end, observed, counts)
         for gap in range(n_gaps):
             gaps[gap] = np.exp(means[world, gap])
         _fill_curvature(counts, signs, gaps, end - start, curvature)
@@ -171,26 +168,19 @@ def draw_styles(
             store(noise, at, normal.normals(own_key, 1 + at))
         step = 0.02 + 1.3 * uniform(own_key, 0)
         jitter = np.sqrt(step * (2.0 - step))
-        squares = 0.0 if len(signs) else squared_error(start, end, observed, scores)
         for entry in range(n_gaps + 1):
             style[entry] = styles[user, entry]
         log_ratio = 0.0
         for proposed in range(2):
             sharpness = np.exp(-style[n_gaps])
-            if len(signs):
-                _fill_cutpoints(style, signs, center, gaps, cutpoints)
-                value, noise_slope = _ordinal_log_likelihood(
-                    start, end, observed, scores, cutpoints, sharpness, sums
-                )
+            _fill_cutpoints(style, signs, center, gaps, cutpoints)
+            value, noise_slope = _log_likelihood(start, end, observed, scores, cutpoints, sharpness, sums)
+            for gap in range(n_gaps):
+                slope[gap] = 0.0
+            for cut in range(len(signs)):
+                cut_slope = total(load(sums, cut * LANES)) * sharpness
                 for gap in range(n_gaps):
-                    slope[gap] = 0.0
-                for cut in range(len(signs)):
-                    cut_slope = total(load(sums, cut * LANES)) * sharpness
-                    for gap in range(n_gaps):
-                        slope[gap] += signs[cut, gap] * gaps[gap] * cut_slope
-            else:
-                value = -(end - start) * style[0] - 0.5 * squares * sharpness**2
-                noise_slope = squares * sharpness**2 - (end - start)
+                    slope[gap] += signs[cut, gap] * gaps[gap] * cut_slope
             if size > n_gaps:
                 slope[n_gaps] = noise_slope
             for row in range(size):
@@ -200,6 +190,7 @@ def draw_styles(
                 slope[row] -= pull
                 value -= 0.5 * pull * (style[row] - means[world, row])
             solve_lower(curvature, slope)
+            _shorten(slope, _LONGEST_DRIFT + np.sqrt(size))
             if proposed:
                 log_ratio += value
                 for entry in range(size):
