@@ -6,23 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesrec.data.ratings import group_rows
+from bayesrec.factor.batches import Batches
 from bayesrec.runtime.simd import LANES
 
 SECONDS_PER_DAY = 86_400
 _NO_DAY = 2**31  # day numbers from here up are each one rating's own
-
-
-class Side(NamedTuple):
-    """Row r's ratings are ``starts[r]:starts[r + 1]``: with whom, and where they stand in user order."""
-
-    starts: np.ndarray
-    partners: np.ndarray
-    positions: np.ndarray
-
-    @property
-    def n_rows(self) -> int:
-        """The number of users, or of items."""
-        return len(self.starts) - 1
 
 
 class Days(NamedTuple):
@@ -35,20 +23,25 @@ class Days(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """Ratings in user order, with an index by item.
+    """Ratings in user order, and in batches of users and of items.
 
     Attributes
     ----------
+    starts : int64 array (users + 1,)
+        User u's ratings are ``starts[u]:starts[u + 1]``.
+    item_of : int32 array (ratings,)
     observed : float32 array (ratings + LANES,)
         Padded, so that a vector can be read from any rating on.
     days : Days
         Empty without a day effect.
     """
 
-    users: Side
-    items: Side
+    starts: np.ndarray
+    item_of: np.ndarray
     observed: np.ndarray
     days: Days
+    users: Batches
+    items: Batches
 
     @classmethod
     def of(
@@ -70,10 +63,12 @@ class Layout:
         owners = np.empty(len(counts), np.int32)
         owners[of_rating] = users[: len(of_rating)]
         return cls(
-            Side(user_starts, items, np.arange(len(order), dtype=np.int32)),
-            Side(item_starts, users[positions], positions),
+            user_starts,
+            items,
             padded,
             Days(of_rating, np.searchsorted(owners, np.arange(shape[0] + 1)), counts),
+            Batches.of(user_starts, items, np.arange(len(order), dtype=np.int32), shape[1]),
+            Batches.of(item_starts, users[positions], positions, shape[0]),
         )
 
     @property

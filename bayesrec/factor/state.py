@@ -9,7 +9,6 @@ from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link
 from bayesrec.factor.priors import FactorPriors
-from bayesrec.runtime.simd import LANES
 from bayesrec.runtime.streams import generator
 
 FIXED = 1e20  # the precision of something that does not vary
@@ -43,7 +42,7 @@ class RowPrior(NamedTuple):
 
     Attributes
     ----------
-    precisions : float32 array (worlds * size * size + LANES,)
+    precisions : float32 array (worlds, size, size)
     worlds : int64 array (rows,)
     pulls : float32 array (rows, size)
         Each row's prior mean times its precision.
@@ -56,13 +55,15 @@ class RowPrior(NamedTuple):
     @classmethod
     def of(cls, covariates: np.ndarray, coefficients: np.ndarray, precisions: np.ndarray) -> Self:
         """Give each row of `covariates` a prior in each world of `coefficients` and `precisions`."""
-        flat = np.zeros(precisions.size + LANES, np.float32)
-        flat[: precisions.size] = precisions.ravel()
         if len(covariates) < covariates.shape[1]:  # the cheaper order
             pulls = (covariates @ coefficients @ precisions).astype(np.float32)
         else:
             pulls = covariates @ (coefficients @ precisions).astype(np.float32)
-        return cls(flat, worlds_of(len(precisions), len(covariates)), pulls.reshape(-1, pulls.shape[-1]))
+        return cls(
+            precisions.astype(np.float32, order="C"),
+            worlds_of(len(precisions), len(covariates)),
+            pulls.reshape(-1, pulls.shape[-1]),
+        )
 
 
 class StylePrior(NamedTuple):
@@ -138,7 +139,7 @@ class State:
             np.arange(len(problem.initial_style)) < problem.link.n_personal,
         )
         style_rows = style + priors.style_sd * personal * random.standard_normal(
-            (layout.users.n_rows, len(style))
+            (len(layout.users.rows), len(style))
         )
         style_precision = np.diag(np.where(personal, priors.style_sd**-2, FIXED))
         return cls(

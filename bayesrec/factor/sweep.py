@@ -4,14 +4,23 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayesrec.factor.conditionals import days, gaussian_styles, ordinal_styles, population, rows, scores
+from bayesrec.factor.conditionals import (
+    days,
+    gaussian_styles,
+    grams,
+    ordinal_styles,
+    population,
+    rows,
+    scores,
+)
+from bayesrec.factor.conditionals.grams import Regressors
 from bayesrec.factor.covariates import Covariates
-from bayesrec.factor.layout import Layout, Side
+from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link
 from bayesrec.factor.priors import factor_scale_shape
 from bayesrec.factor.state import Population, Problem, RowPrior, State, StylePrior
 from bayesrec.runtime.compiled import kernel
-from bayesrec.runtime.simd import LANES, aligned_zeros, padded
+from bayesrec.runtime.simd import LANES
 from bayesrec.runtime.streams import branch
 from bayesrec.runtime.team import Team
 
@@ -39,27 +48,28 @@ class RowSteps:
         self.latent = np.zeros_like(self.scores) if link.is_ordinal or link.user_noise else layout.observed
         self.targets = np.zeros_like(self.scores) if layout.n_days else self.latent
         self.day_means, self.day_variances = np.ones((2, layout.n_days + LANES), np.float32)
-        self.user_roots = np.ones(layout.users.n_rows, np.float32)
-        self.item_roots = np.ones(layout.items.n_rows, np.float32)
+        n_users, n_items = len(layout.users.rows), len(layout.items.rows)
+        self.user_roots, self.item_roots = np.ones(n_users, np.float32), np.ones(n_items, np.float32)
         self.packed_users, self.packed_items = (
-            (aligned_zeros(side.n_rows, padded(rank)), np.zeros((side.n_rows, 2), np.float32))
-            for side in (layout.users, layout.items)
+            Regressors.empty(n_users, rank),
+            Regressors.empty(n_items, rank),
         )
-        self.by_ratings = _shares(layout.users, 8, team.size)
+        self.by_ratings = _shares(layout.starts + 8 * np.arange(n_users + 1), team.size)
         self.by_users, self.by_items = (
-            _shares(side, 24 + rank, team.size) for side in (layout.users, layout.items)
+            _shares(side.work(24 + rank), team.size) for side in (layout.users, layout.items)
         )
 
     def draw_styles_and_latent(self, keys: np.ndarray, prior: StylePrior) -> None:
         """Score the ratings, then move the styles and draw the latent ratings."""
         layout, link, state = self.layout, self.link, self.state
-        ratings = (layout.users.starts, layout.observed, self.scores)
+        ratings = (layout.starts, layout.observed, self.scores)
         cuts, styles = (link.gap_signs, link.center), state.styles.rows
 
         def part(*users: int) -> None:
             scores.score_ratings(
                 *users,
-                layout.users,
+                layout.starts,
+                layout.item_of,
                 state.users.rows,
                 state.items.rows,
                 scores.factors_of(state.users.rows),
@@ -81,40 +91,29 @@ class RowSteps:
         layout = self.layout
         np.exp(-self.state.styles.rows[:, -1], out=self.user_roots)
         if layout.n_days:
-            ratings = (layout.users.starts, layout.days, self.latent, self.scores, self.state.day_effects)
+            ratings = (layout.starts, layout.days, self.latent, self.scores, self.state.day_effects)
             summaries = (self.user_roots, self.day_means, self.day_variances)
             self.team.run(lambda *users: days.summarize_days(*users, *ratings, *summaries), self.by_ratings)
 
     def draw_users(self, keys: np.ndarray, prior: RowPrior, carry: float) -> None:
         """Draw the day effects with the users' biases, then the users' rows."""
         layout, state = self.layout, self.state
-        rows.pack_partners(state.items.rows, self.item_roots, *self.packed_items)
-        summaries = (layout.users.starts, layout.days, self.day_means, self.day_variances, state.day_sd)
+        if layout.n_days:
+            summaries = (layout.starts, layout.days, self.day_means, self.day_variances, state.day_sd, prior)
+            moved = (state.users.rows, state.day_effects, self.latent, self.targets)
+            self.team.run(lambda *users: days.draw_days(keys[0], *users, *summaries, *moved), self.by_ratings)
+        grams.pack(state.items.rows, self.item_roots, self.packed_items)
         regression = (layout.users, self.targets, self.packed_items, self.user_roots, prior, carry)
-
-        def part(*users: int) -> None:
-            if layout.n_days:
-                days.draw_days(
-                    keys[0],
-                    *users,
-                    *summaries,
-                    prior,
-                    state.users.rows,
-                    state.day_effects,
-                    self.latent,
-                    self.targets,
-                )
-            rows.draw_rows(keys[1], *users, *regression, state.users.rows)
-
-        self.team.run(part, self.by_users)
+        self.team.run(
+            lambda *part: rows.draw_rows(keys[1], *part, *regression, state.users.rows), self.by_users
+        )
 
     def draw_items(self, key: np.uint64, prior: RowPrior, carry: float) -> None:
         """Draw the items' rows."""
-        rows.pack_partners(self.state.users.rows, self.user_roots, *self.packed_users)
-        regression = (self.layout.items, self.targets, self.packed_users, self.item_roots, prior, carry)
-        self.team.run(
-            lambda *items: rows.draw_rows(key, *items, *regression, self.state.items.rows), self.by_items
-        )
+        layout, state = self.layout, self.state
+        grams.pack(state.users.rows, self.user_roots, self.packed_users)
+        regression = (layout.items, self.targets, self.packed_users, self.item_roots, prior, carry)
+        self.team.run(lambda *part: rows.draw_rows(key, *part, *regression, state.items.rows), self.by_items)
 
 
 class Sweeper:
@@ -179,14 +178,14 @@ class Sweeper:
     def _draw_factor_scale(self, key: np.uint64, degrees: int, inverse_scale: np.ndarray) -> None:
         state, rank = self.state, self.problem.rank
         trace = (state.users.precision + state.items.precision)[:rank, :rank].trace()
-        shape = factor_scale_shape(len(self.problem.layout.users.partners))
+        shape = factor_scale_shape(len(self.problem.layout.item_of))
         rate = shape + trace * inverse_scale[0, 0] / state.factor_scale[0] / 2
         state.factor_scale[0] = population.draw_gamma(key, shape + degrees * rank, rate)
 
     def _draw_shared_noise(self, key: np.uint64) -> None:
         layout, priors, shared = self.problem.layout, self.problem.priors, self.state.styles
-        squares = gaussian_styles.total_squared_error(layout.users.starts, layout.observed, self.steps.scores)
-        shape, rate = priors.noise_shape + len(layout.users.partners) / 2, priors.noise_rate + squares / 2
+        squares = gaussian_styles.total_squared_error(layout.starts, layout.observed, self.steps.scores)
+        shape, rate = priors.noise_shape + len(layout.item_of) / 2, priors.noise_rate + squares / 2
         shared.rows[:] = shared.coefficients[:] = -0.5 * np.log(population.draw_gamma(key, shape, rate))
 
 
@@ -215,13 +214,11 @@ class _SharedPrior:
         self.row_prior = RowPrior.of(self.design, coefficients[None], side.precision[None])
 
 
-def _shares(side: Side, ratings_per_row: int, n_threads: int) -> list[tuple[int, int]]:
-    """Cut the rows into ranges of about equal work, at multiples of eight."""
-    work = side.starts + ratings_per_row * np.arange(len(side.starts))
+def _shares(work: np.ndarray, n_threads: int) -> list[tuple[int, int]]:
+    """Cut tasks into ranges of about equal work, given the running total of their `work`, in ratings."""
     # Waking a thread costs more than a small share; several large ones each make up for a slowed core.
     n_parts = max(1, min(n_threads, int(work[-1]) // 5_000))
     if n_parts > 1:
         n_parts *= min(1 + int(work[-1]) // (60_000 * n_parts), 12)
     inner = np.searchsorted(work, work[-1] * np.arange(1, n_parts) / n_parts)
-    edges = np.minimum((inner + LANES // 2) // LANES * LANES, side.n_rows // LANES * LANES)
-    return list(pairwise([0, *edges.tolist(), side.n_rows]))
+    return list(pairwise([0, *inner.tolist(), len(work) - 1]))

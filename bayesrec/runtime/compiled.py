@@ -6,6 +6,8 @@ from typing import Any
 
 import numba
 
+from bayesrec import __version__
+
 # Fused multiply-adds only: infinities, NaNs and the order of sums keep their meaning.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 
@@ -15,6 +17,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     Numba's own ``parallel=True`` is avoided: it kills forked children or fails under two callers.
     """
+    # This names the cache's files. An upgrade leaves the old ones behind, and Numba would read them.
+    function.__qualname__ += "_" + __version__.replace(".", "_")
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # nowhere to write: compile in each process instead
         compiled.enable_caching()

@@ -6,7 +6,6 @@ Loads and stores take flat offsets into C-contiguous arrays and check no bounds.
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -118,6 +117,19 @@ def load_two(typer: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_four(typer: Any, array: Any, offset: Any) -> Any:
+    """Read four numbers, as a b c d a b c d."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        four = builder.load(address, align=4, typ=ir.VectorType(_FLOAT, 4))
+        # Unfenced, this and the next shuffle are merged into one that is slower than both.
+        return _llvm(builder, "arithmetic.fence", _shuffled(builder, four, four, [0, 1, 2, 3] * 2))
+
+    return (_vector(array, offset), emit) if _is_floats(array) else None
+
+
+@intrinsic
 def store(typer: Any, array: Any, offset: Any, value: Any) -> Any:
     """Write eight numbers."""
 
@@ -201,22 +213,14 @@ def total(typer: Any, value: Any) -> Any:
     return types.float32(value), emit
 
 
-@intrinsic
-def even_lanes(typer: Any, first: Any, second: Any) -> Any:
-    """Alternate the two vectors' lanes 0, 2, 4 and 6."""
-    return _lanewise(partial(_shuffled, lanes=[0, 8, 2, 10, 4, 12, 6, 14]), first, second)
+def permutation(lanes: list[int]) -> Any:
+    """Return a function for kernels that picks these `lanes` of a vector."""
 
+    @intrinsic
+    def permuted(typer: Any, value: Any) -> Any:
+        return _lanewise(lambda builder, vector: _shuffled(builder, vector, vector, lanes), value)
 
-@intrinsic
-def odd_lanes(typer: Any, first: Any, second: Any) -> Any:
-    """Alternate the two vectors' lanes 1, 3, 5 and 7."""
-    return _lanewise(partial(_shuffled, lanes=[1, 9, 3, 11, 5, 13, 7, 15]), first, second)
-
-
-@intrinsic
-def swapped(typer: Any, value: Any) -> Any:
-    """Swap lanes 0 and 1, 2 and 3, and so on."""
-    return _lanewise(lambda builder, lanes: _shuffled(builder, lanes, lanes, [1, 0, 3, 2, 5, 4, 7, 6]), value)
+    return permuted
 
 
 @intrinsic

@@ -4,11 +4,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayesrec.factor.conditionals import days, gaussian_styles, ordinal_styles, population, rows, scores
+from bayesrec.factor.conditionals import (
+    days,
+    gaussian_styles,
+    grams,
+    ordinal_styles,
+    population,
+    rows,
+    scores,
+)
 from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link
 from bayesrec.factor.state import RowPrior, StylePrior
-from bayesrec.runtime.simd import aligned_zeros, padded
 from bayesrec.runtime.streams import stream_key
 
 COPIES = 4000
@@ -54,17 +61,52 @@ def test_rows_are_draws_from_the_regression_posterior(rank, count, carry):
         prior_precision @ prior_mean + design.T * weights @ (layout.observed[:count] - partners[:, -1])
     )
 
-    packed = aligned_zeros(count, padded(rank)), np.zeros((count, 2), np.float32)
-    rows.pack_partners(partners, roots, *packed)
+    packed = grams.Regressors.empty(count, rank)
+    grams.pack(partners, roots, packed)
     prior = RowPrior.of(np.ones((COPIES, 1), np.float32), prior_mean[None, None], prior_precision[None])
     before = floats(rng.multivariate_normal(mean, covariance, COPIES))
     drawn, own_roots = before.copy(), np.full(COPIES, 1.3, np.float32)
     rows.draw_rows(
-        stream_key(0), 0, COPIES - 3, layout.users, layout.observed, packed, own_roots, prior, carry, drawn
+        stream_key(0),
+        0,
+        COPIES // 8 - 1,
+        layout.users,
+        layout.observed,
+        packed,
+        own_roots,
+        prior,
+        carry,
+        drawn,
     )
-    np.testing.assert_array_equal(drawn[-3:], before[-3:])
+    np.testing.assert_array_equal(drawn[-8:], before[-8:])
     assert_gaussian(drawn, mean, covariance)
     assert np.corrcoef(before[:, 0], drawn[:, 0])[0, 1] == pytest.approx(carry, abs=0.06)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3, 7, 8, 9, 16, 30, 32, 33, 70])
+def test_rows_that_share_some_partners_each_get_their_own_regression(rank):
+    rng = np.random.default_rng(rank)
+    n_rows, n_partners, size = 21, 700, rank + 1
+    rated = rng.random((n_rows, n_partners)) < rng.beta(0.5, 0.5, (n_rows, 1)) * rng.beta(
+        0.7, 0.5, n_partners
+    )
+    rated[3] = False
+    targets, partners = rng.normal(size=rated.shape), floats(rng.normal(size=(n_partners, size)))
+    # The rows are items here, so their targets are scattered over the users' order.
+    layout = Layout.of(*np.nonzero(rated.T), rated.T.shape, targets.T[rated.T], None)
+    roots, packed = floats(rng.uniform(0.5, 2, n_partners)), grams.Regressors.empty(n_partners, rank)
+    grams.pack(partners, roots, packed)
+    precisions = np.array([positive_definite(rng, size) for _ in range(3)])
+    prior = RowPrior.of(np.ones((7, 1), np.float32), rng.normal(size=(3, 1, size)), precisions)
+    own_roots, drawn = floats(rng.uniform(0.5, 2, n_rows)), np.zeros((n_rows, size), np.float32)
+    # A carry of -1 mirrors a row in its conditional mean, with no noise.
+    rows.draw_rows(stream_key(0), 0, 3, layout.items, layout.observed, packed, own_roots, prior, -1.0, drawn)
+    design = np.c_[partners[:, :-1], np.ones(n_partners)]
+    for row in range(n_rows):
+        weighted = design.T * rated[row] * (roots * own_roots[row]) ** 2
+        pull = prior.pulls[row] + weighted @ (targets[row] - partners[:, -1])
+        mean = np.linalg.solve(precisions[row // 7] + weighted @ design, pull)
+        np.testing.assert_allclose(drawn[row] / 2, mean, atol=2e-4)
 
 
 @pytest.mark.parametrize("rank", [3, 8, 19])
@@ -76,7 +118,16 @@ def test_scores(rank):
     )
     found = np.zeros_like(layout.observed)
     scores.score_ratings(
-        0, COPIES, layout.users, users, items, scores.factors_of(users), layout.days.of_rating, effects, found
+        0,
+        COPIES,
+        layout.starts,
+        layout.item_of,
+        users,
+        items,
+        scores.factors_of(users),
+        layout.days.of_rating,
+        effects,
+        found,
     )
     wanted = (
         users[:, :-1] @ items[:, :-1].T + users[:, -1:] + items[:, -1] + effects.reshape(-1, 2)[:, [0, 1, 1]]
@@ -88,7 +139,7 @@ def test_latent_ratings_are_truncated_normals_even_far_out():
     link, levels = Link(4, True, anchor=1, center=0.2), np.array([0, 1, 2, 3, 0, 3, 1, 2, 2])
     means, style = np.array([0.0, 0.3, -1, 1, 6, -6, 5, -4, 0.5]), np.log([0.7, 1.1, 0.8])
     layout, latent = copies_of(levels), tiled(np.zeros(9))
-    arguments = (layout.users.starts, layout.observed, tiled(means), link.gap_signs, link.center)
+    arguments = (layout.starts, layout.observed, tiled(means), link.gap_signs, link.center)
     ordinal_styles.draw_latent(
         stream_key(0), 0, COPIES, *arguments, floats(np.tile(style, (COPIES, 1))), latent
     )
@@ -131,7 +182,7 @@ def test_styles_reach_the_posterior_that_importance_sampling_finds(link):
 
     layout, drawn = copies_of(observed), floats(proposals[:COPIES])
     prior = StylePrior.of(COPIES, prior_mean[None, None], np.linalg.inv(covariance)[None], size)
-    ratings, latent = (0, COPIES, layout.users.starts, layout.observed, tiled(means)), tiled(means)
+    ratings, latent = (0, COPIES, layout.starts, layout.observed, tiled(means)), tiled(means)
     for step in range(60):
         if link.is_ordinal:
             ordinal_styles.draw_ordinal_styles(
@@ -150,7 +201,7 @@ def test_bias_and_day_effects_are_one_gaussian_block():
     layout, precision = copies_of(latent, day_numbers), np.array([[2.0, 0.7], [0.7, 3.0]])
     users, effects = floats(np.tile([0.5, -0.3], (COPIES, 1))), np.full(3 * COPIES, 0.25, np.float32)
     means, variances, targets = (np.zeros_like(layout.observed) for _ in range(3))
-    ratings, roots = (layout.users.starts, layout.days), np.full(COPIES, 1.5, np.float32)
+    ratings, roots = (layout.starts, layout.days), np.full(COPIES, 1.5, np.float32)
     days.summarize_days(
         0, COPIES, *ratings, layout.observed, tiled([-0.05] * 5), effects, roots, means, variances
     )

@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import stats
 
-from bayesrec.factor.conditionals import population, rows
+from bayesrec.factor.conditionals import grams, population
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link
@@ -135,6 +135,6 @@ def test_a_wishart_with_two_degrees_too_many_is_caught(monkeypatch):
 
 
 def test_rows_that_overweigh_their_ratings_are_caught(monkeypatch):
-    right = rows.pack_partners
-    monkeypatch.setattr(rows, "pack_partners", lambda values, roots, *out: right(values, 1.5 * roots, *out))
+    right = grams.pack
+    monkeypatch.setattr(grams, "pack", lambda values, roots, *out: right(values, 1.5 * roots, *out))
     assert np.abs(z_scores(LINKS["plain"], SWEEPS // 4)).max() > LIMIT

@@ -78,10 +78,10 @@ def draw_days(
     noise = np.empty(LANES, np.float32)
     for user in range(first, last):
         world, own_key = worlds[user], streams.branch(key, user)
-        day_variance, bias_line = sds[world] ** 2, (world * size + size - 1) * size
-        precision, pull = np.float64(precisions[bias_line + size - 1]), np.float64(pulls[user, size - 1])
+        day_variance = sds[world] ** 2
+        precision, pull = np.float64(precisions[world, -1, -1]), np.float64(pulls[user, size - 1])
         for column in range(size):
-            pull -= precisions[bias_line + column] * users[user, column]
+            pull -= precisions[world, -1, column] * users[user, column]
         for day in range(day_starts[user], day_starts[user + 1]):
             weight = 1.0 / (day_variance + variances[day])
             precision += weight

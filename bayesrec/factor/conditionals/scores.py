@@ -31,7 +31,8 @@ def score(users: np.ndarray, user_at: int, items: np.ndarray, item_at: int, fact
 def score_ratings(
     first: int,
     last: int,
-    side: tuple,
+    starts: np.ndarray,
+    partners: np.ndarray,
     users: np.ndarray,
     items: np.ndarray,
     factors: tuple,
@@ -40,7 +41,6 @@ def score_ratings(
     scores: np.ndarray,
 ) -> None:
     """Fill in the scores of the ratings by users `first` to `last`, day effects included."""
-    starts, partners, _ = side
     size = len(factors) + 1
     for user in range(first, last):
         for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
