@@ -44,9 +44,9 @@ class Job:
             "items": (len(self.rated_items), problem.item_covariates.rated.shape[1], problem.rank + 1),
             "styles": (len(self.rated_users), 1, len(problem.initial_style)),
         }
-        shapes: Shapes = {"day_sd": (1,)}
-        if problem.layout.n_days:
-            shapes["day_effects"] = (problem.layout.n_days,)
+        shapes: Shapes = {}
+        for kind, grouping in problem.layout.occasions.items():
+            shapes |= {f"{kind}_effects": (len(grouping.counts),), f"{kind}_sd": (1,)}
         for name, (n_rows, n_covariates, size) in sizes.items():
             shapes[f"{name}_rows"] = (n_rows, size)
             shapes[f"{name}_coefficients"] = (n_covariates, size)

@@ -63,9 +63,10 @@ class Checkpoint:
         return None if self._saved is None else self._saved.header["identity"]["run"]["seed"]
 
     @property
-    def style_size(self) -> int | None:
-        """The length of a style in the folder's run. A Gaussian run of format 1 has no amplitude in it."""
-        return None if self._saved is None else len(self._saved.arrays("chain_0")["styles_coefficients"])
+    def sizes(self) -> dict[str, int]:
+        """The size of each array of a chain of the run in the folder, if there is one."""
+        arrays = {} if self._saved is None else self._saved.arrays("chain_0")
+        return {name: array.size for name, array in arrays.items()}
 
     def opened(self, identity: dict[str, Any], shapes: Shapes) -> Arrays:
         """Return the folder's draws, new or so far. Refuse a folder that belongs to another run."""

@@ -7,8 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesrec.factor.covariates import Covariates
-from bayesrec.factor.layout import day_keys
-from bayesrec.posterior.pairs import Pairs
 from bayesrec.posterior.storage import Variable
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.normal import normals
@@ -236,8 +234,8 @@ def _prior_rows(
 
 
 @dataclass(frozen=True)
-class DayDraws:
-    """Draws of the user-and-day effects (draws, days, 1), each day's key, and draws of their sd (draws,)."""
+class EffectDraws:
+    """One kind of occasion's effects (draws, occasions, 1), each one's key, and their sd (draws,)."""
 
     effects: Patched
     keys: np.ndarray
@@ -245,23 +243,13 @@ class DayDraws:
 
     def codes_of(self, keys: np.ndarray) -> np.ndarray:
         """Return the row of each key, or -1."""
-        if len(self.keys) == 0:
-            return np.full(len(keys), -1)
         codes = self._order[
             np.minimum(np.searchsorted(self.keys, keys, sorter=self._order), len(self.keys) - 1)
         ]
         return np.where(self.keys[codes] == keys, codes, -1)
 
-    def of_pairs(self, pairs: Pairs) -> np.ndarray:
-        """Return the row of each pair's day, or -1 for a pair with no time or on a new day."""
-        return (
-            np.full(len(pairs), -1)
-            if pairs.times is None
-            else self.codes_of(day_keys(pairs.users, pairs.times))
-        )
-
-    def with_days(self, keys: np.ndarray, effects: np.ndarray) -> Self:
-        """Return these draws with the days `keys` set to `effects` (draws, keys, 1)."""
+    def with_effects(self, keys: np.ndarray, effects: np.ndarray) -> Self:
+        """Return these draws with the occasions `keys` set to `effects` (draws, keys, 1)."""
         codes = self.codes_of(keys)
         new = codes < 0
         codes[new] = len(self.keys) + np.arange(new.sum())
@@ -275,7 +263,7 @@ class DayDraws:
 
     def variables(self) -> dict[str, Variable]:
         """Return the arrays to save."""
-        return {**self.effects.variables(), "keys": (("day",), self.keys), "sd": (("sample",), self.sd)}
+        return {**self.effects.variables(), "keys": (("occasion",), self.keys), "sd": (("sample",), self.sd)}
 
     @classmethod
     def restored(cls, arrays: dict[str, np.ndarray], n_draws: int) -> Self:

@@ -11,8 +11,9 @@ import pandas as pd
 
 from bayesrec.data.ratings import Ratings
 from bayesrec.factor.conditionals.scores import factors_of, score_catalogue, score_pairs
-from bayesrec.factor.draws import CELLS, DayDraws, PopulationDraws, gathered, read_only
+from bayesrec.factor.draws import CELLS, EffectDraws, PopulationDraws, gathered, read_only
 from bayesrec.factor.link import Link
+from bayesrec.factor.occasions import PERIODS, occasion_keys
 from bayesrec.factor.ordinal import ordinal_forecast
 from bayesrec.factor.shortlist import shortlist
 from bayesrec.posterior.diagnostics import convergence_line
@@ -42,7 +43,7 @@ class _Latent(NamedTuple):
     scores: np.ndarray
     n_draws: int
     slots: np.ndarray
-    day_known: np.ndarray
+    n_known: np.ndarray
     cutpoints: np.ndarray
     sharpness: np.ndarray
     units: np.ndarray
@@ -50,13 +51,13 @@ class _Latent(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class FactorFit(RatingFit):
-    """Draws of every user's and item's factors and bias, of users' styles, and of the day effects."""
+    """Draws of every user's and item's factors and bias, of users' styles, and of occasions' effects."""
 
     link: Link
     users: PopulationDraws
     items: PopulationDraws
     styles: PopulationDraws
-    days: DayDraws
+    effects: dict[str, EffectDraws]
 
     def similar_items(
         self, item: Any, n: int = 5, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
@@ -140,13 +141,14 @@ class FactorFit(RatingFit):
         return absorbed(self, merged, new)
 
     def parameter_draws(self) -> dict[str, Variable]:
-        """Return the typical noise sd and the day effect's, in ratings, and the sd of users' log noise."""
+        """Return the typical noise sd and occasions' effects', in ratings, and the sd of users' log noise."""
         style, link, scale = self.styles.coefficients[:, 0].astype(np.float64), self.link, self.ratings.scale
         sizes = np.exp(style)
         unit: Any = link.unit * (sizes[:, 0] if link.user_amplitude else 1)
         if link.n_gaps:  # the inner levels span the cutpoints
             unit = link.n_gaps * (scale.high - scale.low) / (link.n_levels - 1) / sizes[:, :-1].sum(axis=1)
-        scales = {"noise_sd": sizes[:, -1] * unit, "day_sd": self.days.sd * unit}
+        scales = {"noise_sd": sizes[:, -1] * unit}
+        scales |= {f"{kind}_sd": effects.sd * unit for kind, effects in self.effects.items()}
         if link.user_noise:
             contrast = np.ones_like(style)
             if link.is_ordinal:  # noise that grows in step with a user's gaps changes none of their ratings
@@ -184,12 +186,7 @@ class FactorFit(RatingFit):
                     part.start,
                     scores,
                 )
-        days = self.days.of_pairs(pairs)
-        dated = np.flatnonzero(days >= 0)
-        if len(dated):
-            distinct, inverse = np.unique(days[dated], return_inverse=True)
-            effects = gathered(self.days.effects.sources(distinct, chosen))[:, :, 0]
-            scores[dated, : len(chosen)] += np.ascontiguousarray(effects.T)[inverse]
+        n_known = self._add_effects(pairs, chosen, scores)
 
         distinct, slots = np.unique(pairs.users, return_inverse=True)
         styles = np.zeros((len(distinct), self.styles.size, width), np.float32)
@@ -198,10 +195,24 @@ class FactorFit(RatingFit):
         link = self.link
         cutpoints = link.center + link.gap_signs.astype(np.float32) @ styles[:, : link.n_gaps]
         amplitudes = styles[:, 0, : len(chosen)] if link.user_amplitude else np.ones((len(distinct), 1))
-        variances = np.repeat(styles[:, -1:] ** 2, 2, axis=1)
-        variances[:, 0, : len(chosen)] += self.days.sd[chosen] ** 2
-        day_known, units = (days >= 0).astype(np.int64), link.unit * amplitudes.astype(np.float64)
-        return _Latent(scores, len(chosen), slots, day_known, cutpoints, 1 / np.sqrt(variances), units)
+        variances = np.repeat(styles[:, -1:] ** 2, len(self.effects) + 1, axis=1)
+        for number, effects in enumerate(self.effects.values()):  # an unknown effect adds to the noise
+            variances[:, : number + 1, : len(chosen)] += effects.sd[chosen] ** 2
+        units = link.unit * amplitudes.astype(np.float64)
+        return _Latent(scores, len(chosen), slots, n_known, cutpoints, 1 / np.sqrt(variances), units)
+
+    def _add_effects(self, pairs: Pairs, draws: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Add the effects of occasions with ratings; return how many each pair has. Occasions nest."""
+        n_known = np.zeros(len(pairs), np.int64)
+        if pairs.times is not None:
+            for kind, effects in self.effects.items():
+                codes = effects.codes_of(occasion_keys(kind, pairs.users, pairs.times))
+                known = np.flatnonzero(codes >= 0)
+                distinct, inverse = np.unique(codes[known], return_inverse=True)
+                drawn = gathered(effects.effects.sources(distinct, draws))[:, :, 0]
+                scores[known, : len(draws)] += np.ascontiguousarray(drawn.T)[inverse]
+                n_known[known] += 1
+        return n_known
 
     def _ordinal(
         self, latent: _Latent, by_draw: np.ndarray = _NOTHING
@@ -215,7 +226,7 @@ class FactorFit(RatingFit):
 
     def _sds(self, latent: _Latent) -> np.ndarray:
         sds = latent.units[:, None] / latent.sharpness[:, :, : latent.n_draws]
-        return sds[latent.slots, latent.day_known]
+        return sds[latent.slots, latent.n_known]
 
     def _bounded(self, means: np.ndarray) -> np.ndarray:
         return np.clip(means, *self._bounds)
@@ -232,8 +243,10 @@ class FactorFit(RatingFit):
         """Return the training data and every draw."""
         snapshot = super().snapshot()
         snapshot.header["link"] = dataclasses.asdict(self.link)
-        for name in (*POPULATIONS, "days"):
+        for name in POPULATIONS:
             snapshot.groups[f"draws_of_{name}"] = getattr(self, name).variables()
+        for kind, effects in self.effects.items():
+            snapshot.groups[f"draws_of_{kind}s"] = effects.variables()
         return snapshot
 
     @classmethod
@@ -257,11 +270,15 @@ class FactorFit(RatingFit):
         )
         if users.size != items.size or styles.size != link.style_size:
             raise ValueError("its draws don't fit together")
-        days = DayDraws.restored(snapshot.arrays("draws_of_days"), n_draws)
+        effects = {
+            kind: EffectDraws.restored(snapshot.arrays(f"draws_of_{kind}s"), n_draws)
+            for kind in PERIODS
+            if f"draws_of_{kind}s" in snapshot.groups
+        }
         return super().restored_fields(snapshot) | {
             "link": link,
             "users": users,
             "items": items,
             "styles": styles,
-            "days": days,
+            "effects": {kind: draws for kind, draws in effects.items() if len(draws.keys)},
         }

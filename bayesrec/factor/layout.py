@@ -9,16 +9,23 @@ from bayesrec.data.ratings import group_rows
 from bayesrec.factor.batches import Batches
 from bayesrec.runtime.simd import LANES
 
-SECONDS_PER_DAY = 86_400
-_NO_DAY = 2**31  # day numbers from here up are each one rating's own
 
-
-class Days(NamedTuple):
-    """Each rating's user-and-day, and each user's range ``starts[u]:starts[u + 1]`` of those."""
+class Grouping(NamedTuple):
+    """Each rating's occasion, each user's range ``starts[u]:starts[u + 1]`` of occasions, and their sizes."""
 
     of_rating: np.ndarray
     starts: np.ndarray
     counts: np.ndarray
+
+    @classmethod
+    def of(cls, of_rating: np.ndarray, users: np.ndarray, n_users: int) -> Self:
+        """Index occasions that are numbered from 0 up, in the order of the users."""
+        counts = np.bincount(of_rating).astype(np.float32)
+        owners = np.empty(len(counts), np.int32)
+        owners[of_rating] = users
+        return cls(
+            of_rating.astype(np.int32, copy=False), np.searchsorted(owners, np.arange(n_users + 1)), counts
+        )
 
 
 @dataclass(frozen=True)
@@ -32,14 +39,14 @@ class Layout:
     item_of : int32 array (ratings,)
     observed : float32 array (ratings + LANES,)
         Padded, so that a vector can be read from any rating on.
-    days : Days
-        Empty without a day effect.
+    occasions : dict
+        For each kind of occasion that has effects.
     """
 
     starts: np.ndarray
     item_of: np.ndarray
     observed: np.ndarray
-    days: Days
+    occasions: dict[str, Grouping]
     users: Batches
     items: Batches
 
@@ -50,51 +57,19 @@ class Layout:
         items: np.ndarray,
         shape: tuple[int, int],
         observed: np.ndarray,
-        days: np.ndarray | None,
+        occasions: dict[str, np.ndarray],
     ) -> Self:
-        """Arrange ratings. `days` numbers the user-and-days from 0 up, in the order of the users."""
+        """Arrange ratings. `occasions` holds each rating's number, for each kind."""
         user_starts, order = group_rows(users, shape[0])
         users, items = users[order].astype(np.int32, copy=False), items[order].astype(np.int32, copy=False)
         item_starts, positions = group_rows(items, shape[1])
         padded = np.zeros(len(order) + LANES, np.float32)
         padded[: len(order)] = observed[order]
-        of_rating = np.empty(0, np.int32) if days is None else days[order].astype(np.int32, copy=False)
-        counts = np.bincount(of_rating).astype(np.float32)
-        owners = np.empty(len(counts), np.int32)
-        owners[of_rating] = users[: len(of_rating)]
         return cls(
             user_starts,
             items,
             padded,
-            Days(of_rating, np.searchsorted(owners, np.arange(shape[0] + 1)), counts),
+            {kind: Grouping.of(numbers[order], users, shape[0]) for kind, numbers in occasions.items()},
             Batches.of(user_starts, items, np.arange(len(order), dtype=np.int32), shape[1]),
             Batches.of(item_starts, users[positions], positions, shape[0]),
         )
-
-    @property
-    def n_days(self) -> int:
-        """The number of user-and-days."""
-        return len(self.days.counts)
-
-
-def day_keys(users: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Return an int64 for each user and UTC day, ordered by user; -1 where either is unknown."""
-    known = np.isfinite(times) & (users >= 0)
-    days = np.clip(np.floor(np.where(known, times, 0) / SECONDS_PER_DAY) + 2**30, 0, _NO_DAY - 1)
-    return np.where(known, (users.astype(np.int64) << 32) | days.astype(np.int64), -1)
-
-
-def is_dated(keys: np.ndarray) -> np.ndarray:
-    """Tell the keys of real days from those that stand for one rating with no time."""
-    return keys & _NO_DAY == 0
-
-
-def numbered_days(users: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted distinct day keys and each rating's index among them.
-
-    A rating with no time has a day to itself, which integrates the effect out.
-    """
-    keys = day_keys(users, times)
-    untimed = np.flatnonzero(keys < 0)
-    keys[untimed] = (users[untimed].astype(np.int64) << 32) | (_NO_DAY + untimed)
-    return np.unique(keys, return_inverse=True)

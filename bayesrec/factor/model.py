@@ -96,8 +96,8 @@ class FactorModel(Model):
         model = self.resolved(ratings)
         model.require_room(ratings, run)
         data = model.prepared(ratings, user_features, item_features, threads)
-        if keeper is not None and keeper.style_size == 1:
-            data = data.without_amplitudes()
+        if sizes := keeper and keeper.sizes:  # a run of format 1 goes on as the model it began as
+            data = data.limited(amplitudes=sizes["styles_coefficients"] > 1, sittings="sitting_sd" in sizes)
         job = model.job(data, run)
         shapes = job.shapes(run.chains, run.draws)
         kept = allocated(shapes) if keeper is None else keeper.opened(self._identity(data, run), shapes)
@@ -229,7 +229,7 @@ class MatrixFactorization(FactorModel):
     pattern_rank : int, optional
         Components of who rated what that inform a row's prior mean; 0 for none.
     day_effect : bool
-        Whether, given times, a user's ratings on one day share an effect.
+        Whether, given times, a user's ratings on one day share an effect, and those of one sitting another.
     priors : FactorPriors
 
     Examples
@@ -326,6 +326,8 @@ class MatrixFactorization(FactorModel):
         else:
             lines["noise"] += f", precision ~ Gamma({priors.noise_shape:g}, {priors.noise_rate:g})"
         lines["day effect"] = (
-            f"Normal(0, sd), sd ~ HalfNormal({priors.day_sd:g})" if self.day_effect else "none"
+            f"for days and any sittings, Normal(0, sd), sd ~ HalfNormal({priors.day_sd:g})"
+            if self.day_effect
+            else "none"
         )
         return lines

@@ -12,7 +12,7 @@ def ordinal_forecast(
     scores: np.ndarray,
     n_draws: int,
     slots: np.ndarray,
-    day_known: np.ndarray,
+    n_known: np.ndarray,
     cutpoints: np.ndarray,
     sharpness: np.ndarray,
     levels: np.ndarray,
@@ -23,17 +23,20 @@ def ordinal_forecast(
     Parameters
     ----------
     slots : int array (pairs,)
-        Each pair's user, in the next two.
+        Each pair's user, in `cutpoints` and `sharpness`.
     cutpoints : float32 array (users, levels - 1, padded draws)
-    sharpness : float32 array (users, 2, padded draws)
-        The inverse noise sd, with the day effect integrated out and with it known.
+    sharpness : float32 array (users, kinds of occasion + 1, padded draws)
+        The inverse noise sd, for each number of known effects; the others are integrated out.
     by_draw : float32 array (pairs, levels, padded draws), or empty
         Receives the probabilities in each draw.
     """
     width, top = scores.shape[1], len(levels) - 1
     probabilities, sums = np.empty((len(scores), top + 1)), np.empty((top + 1, LANES), np.float32)
     for pair in range(len(scores)):
-        cuts_at, sharpness_at = slots[pair] * top * width, (2 * slots[pair] + day_known[pair]) * width
+        cuts_at, sharpness_at = (
+            slots[pair] * top * width,
+            (sharpness.shape[1] * slots[pair] + n_known[pair]) * width,
+        )
         for level in range(top + 1):
             store(sums, level * LANES, splat(0.0))
         for at in range(0, width, LANES):

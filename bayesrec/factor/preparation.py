@@ -10,10 +10,11 @@ from bayesrec.data.ratings import Ratings
 from bayesrec.factor.chains import Job
 from bayesrec.factor.covariates import Covariates, pattern_loadings
 from bayesrec.factor.draw_store import Arrays
-from bayesrec.factor.draws import DayDraws, Patched, PopulationDraws
+from bayesrec.factor.draws import EffectDraws, Patched, PopulationDraws
 from bayesrec.factor.fit import FactorFit, prior_key
-from bayesrec.factor.layout import Layout, numbered_days
+from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link, marginal_cutpoints
+from bayesrec.factor.occasions import Occasions, useful_occasions
 from bayesrec.factor.priors import FactorPriors
 from bayesrec.factor.state import Problem
 from bayesrec.posterior.model import Model, Run
@@ -35,8 +36,8 @@ class Prepared:
     users, items : int32 arrays (ratings,)
         Codes among the rated rows.
     observed : array (ratings,)
-    day_keys : int64 array (days,)
-    days : int array (ratings,), or None without a day effect
+    occasions : dict
+        For each kind of occasion that has effects.
     """
 
     ratings: Ratings
@@ -48,8 +49,7 @@ class Prepared:
     observed: np.ndarray
     user_covariates: Covariates
     item_covariates: Covariates
-    day_keys: np.ndarray
-    days: np.ndarray | None
+    occasions: dict[str, Occasions]
 
     @classmethod
     def of(
@@ -77,9 +77,9 @@ class Prepared:
             item_covariates = Covariates.of(
                 None if pattern is None else pattern.T, user_loadings, of_items, item_counts, cores
             )
-        day_keys, days = np.empty(0, np.int64), None
+        occasions = {}
         if day_effect and ratings.times is not None:
-            day_keys, days = numbered_days(ratings.user_codes, ratings.times)
+            occasions = useful_occasions(ratings.user_codes, ratings.times)
         observed = link.observed(ratings.values, ratings.scale).astype(np.float32)
         return cls(
             ratings,
@@ -91,18 +91,20 @@ class Prepared:
             observed,
             user_covariates,
             item_covariates,
-            day_keys,
-            days,
+            occasions,
         )
 
-    def without_amplitudes(self) -> Self:
-        """Return the data for draws, made elsewhere, in which every user's amplitude is 1."""
-        return replace(self, link=replace(self.link, user_amplitude=False))
+    def limited(self, amplitudes: bool, sittings: bool) -> Self:
+        """Return the data for draws that were made elsewhere, which may lack amplitudes or sittings."""
+        link = replace(self.link, user_amplitude=self.link.user_amplitude and amplitudes)
+        kept = {kind: found for kind, found in self.occasions.items() if sittings or kind != "sitting"}
+        return replace(self, link=link, occasions=kept)
 
     def job(self, run: Run, rank: int, priors: FactorPriors, penalty: float | None = None) -> Job:
         """Return what the chains need."""
         shape = int(self.rated_users.sum()), int(self.rated_items.sum())
-        layout = Layout.of(self.users, self.items, shape, self.observed, self.days)
+        numbers = {kind: occasions.of_rating for kind, occasions in self.occasions.items()}
+        layout = Layout.of(self.users, self.items, shape, self.observed, numbers)
         style = np.zeros(self.link.style_size)
         if self.link.is_ordinal:
             style[:-1] = np.log(np.diff(marginal_cutpoints(self.ratings)))
@@ -127,10 +129,20 @@ class Prepared:
             )
             with single_threaded_blas():
                 populations[name].fill_unrated(np.flatnonzero(~rated))
-        effects = draws.get("day_effects", np.empty((run.total, 0), np.float32))
-        days = DayDraws(Patched.of(effects[:, :, None]), self.day_keys, draws["day_sd"][:, 0])
+        effects = {
+            kind: EffectDraws(
+                Patched.of(draws[f"{kind}_effects"][:, :, None]), keys, draws[f"{kind}_sd"][:, 0]
+            )
+            for kind, (keys, _) in self.occasions.items()
+        }
         return FactorFit(
-            model=model, run=run, ratings=self.ratings, link=self.link, days=days, **populations, **details
+            model=model,
+            run=run,
+            ratings=self.ratings,
+            link=self.link,
+            effects=effects,
+            **populations,
+            **details,
         )
 
 

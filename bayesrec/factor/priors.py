@@ -43,7 +43,7 @@ class FactorPriors:
     style_sd : float
         Of users' log noise, and of their log gaps between cutpoints or their log amplitude.
     day_sd : float
-        Scale of the half-normal prior on the sd of the user-and-day effect.
+        Scale of the half-normal prior on the sd of days' effects, and on that of sittings'.
     noise_shape, noise_rate : float
         Of the Gamma prior on the one noise precision of ``likelihood="gaussian", user_noise=False``.
     """

@@ -106,15 +106,21 @@ class Population:
     shrinkage: np.ndarray
 
 
+class Effects(NamedTuple):
+    """The effects (occasions,) of one kind of occasion, and their sd in each world."""
+
+    values: np.ndarray
+    sds: np.ndarray
+
+
 @dataclass
 class State:
-    """A chain's position: users' and items' factors and bias, users' styles, and the day effects."""
+    """A chain's position: users' and items' factors and bias, users' styles, and occasions' effects."""
 
     users: Population
     items: Population
     styles: Population
-    day_effects: np.ndarray
-    day_sd: np.ndarray
+    effects: dict[str, Effects]
     factor_scale: np.ndarray = field(default_factory=lambda: np.ones(1))
 
     @classmethod
@@ -146,13 +152,17 @@ class State:
             side(problem.user_covariates),
             side(problem.item_covariates),
             Population(style_rows.astype(np.float32), style[None].copy(), style_precision, np.ones(1)),
-            np.zeros(layout.n_days, np.float32),
-            np.array([priors.day_sd if layout.n_days else 0.0]),
+            {
+                kind: Effects(np.zeros(len(grouping.counts), np.float32), np.array([priors.day_sd]))
+                for kind, grouping in layout.occasions.items()
+            },
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return every array by name. Writing into them moves the chain."""
-        arrays = {"day_effects": self.day_effects, "day_sd": self.day_sd, "factor_scale": self.factor_scale}
+        arrays = {"factor_scale": self.factor_scale}
+        for kind, (values, sds) in self.effects.items():
+            arrays |= {f"{kind}_effects": values, f"{kind}_sd": sds}
         for name in ("users", "items", "styles"):
             arrays |= {f"{name}_{part}": array for part, array in vars(getattr(self, name)).items()}
         return arrays

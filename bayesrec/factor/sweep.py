@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from bayesrec.factor.conditionals import (
-    days,
+    effects,
     gaussian_styles,
     grams,
     ordinal_styles,
@@ -26,7 +26,7 @@ from bayesrec.runtime.team import Team
 
 CARRY = -0.6  # overrelaxation of the Gaussian conditionals
 _SETTLING_SWEEPS = 10  # overrelaxation overshoots from a poor start
-_KEYS_PER_SWEEP = 16
+_KEYS_PER_SWEEP = 18
 
 
 @kernel
@@ -46,8 +46,9 @@ class RowSteps:
         rank = state.users.rows.shape[1] - 1
         self.scores = np.zeros_like(layout.observed)
         self.latent = np.zeros_like(self.scores) if link.is_ordinal or link.user_noise else layout.observed
-        self.targets = np.zeros_like(self.scores) if layout.n_days else self.latent
-        self.day_means, self.day_variances = np.ones((2, layout.n_days + LANES), np.float32)
+        self.targets = np.zeros_like(self.scores) if layout.occasions else self.latent
+        most = max((len(grouping.counts) for grouping in layout.occasions.values()), default=0)
+        self.summaries = tuple(np.ones((2, most + LANES), np.float32))
         n_users, n_items = len(layout.users.rows), len(layout.items.rows)
         self.user_roots, self.item_roots = np.ones(n_users, np.float32), np.ones(n_items, np.float32)
         self.packed_users, self.packed_items = (
@@ -73,10 +74,9 @@ class RowSteps:
                 state.users.rows,
                 state.items.rows,
                 scores.factors_of(state.users.rows),
-                layout.days.of_rating,
-                state.day_effects,
                 self.scores,
             )
+            self._add_effects(users, 1.0, self.scores)
             if link.is_ordinal:
                 if link.n_personal:
                     ordinal_styles.draw_ordinal_styles(keys[0], *users, *ratings, *cuts, prior, styles)
@@ -86,27 +86,48 @@ class RowSteps:
 
         self.team.run(part, self.by_ratings)
 
-    def summarize_noise(self) -> None:
-        """Bring the users' weights and the days' summaries up to date with the styles."""
-        layout = self.layout
-        np.exp(-self.state.styles.rows[:, -1], out=self.user_roots)
-        if layout.n_days:
-            ratings = (layout.starts, layout.days, self.latent, self.scores, self.state.day_effects)
-            summaries = (self.user_roots, self.day_means, self.day_variances)
-            self.team.run(lambda *users: days.summarize_days(*users, *ratings, *summaries), self.by_ratings)
+    def draw_effects(self, keys: np.ndarray, prior: RowPrior, sd_scale: float | None = None) -> None:
+        """Draw occasions' effects with the users' biases and, given its prior's scale, their sd."""
+        for number, kind in enumerate(self.layout.occasions):
+            self._draw_effects_of(kind, keys[2 * number], keys[2 * number + 1], prior, sd_scale)
 
-    def draw_users(self, keys: np.ndarray, prior: RowPrior, carry: float) -> None:
-        """Draw the day effects with the users' biases, then the users' rows."""
+        def part(first: int, last: int) -> None:
+            span = slice(self.layout.starts[first], self.layout.starts[last])
+            self.targets[span] = self.latent[span]
+            self._add_effects((first, last), -1.0, self.targets)
+
+        if self.layout.occasions:
+            self.team.run(part, self.by_ratings)
+
+    def _draw_effects_of(
+        self, kind: str, sd_key: np.uint64, key: np.uint64, prior: RowPrior, sd_scale: float | None
+    ) -> None:
+        (values, sds), ratings = self.state.effects[kind], (self.layout.starts, self.layout.occasions[kind])
+        residuals = (self.latent, self.scores, values, self.user_roots)
+        self.team.run(
+            lambda *users: effects.summarize(*users, *ratings, *residuals, *self.summaries), self.by_ratings
+        )
+        if sd_scale is not None:
+            sds[0] = effects.draw_sd(sd_key, len(values), *self.summaries, sd_scale, sds[0])
+        block = (*self.summaries, sds, prior, self.state.users.rows, values, self.scores)
+        self.team.run(lambda *users: effects.draw_effects(key, *users, *ratings, *block), self.by_ratings)
+
+    def _add_effects(self, users: tuple[int, ...], sign: float, values: np.ndarray) -> None:
+        for kind, grouping in self.layout.occasions.items():
+            effects.add_effects(
+                *users, self.layout.starts, grouping, self.state.effects[kind].values, sign, values
+            )
+
+    def weigh_users(self) -> None:
+        """Bring the users' weights up to date with their noise."""
+        np.exp(-self.state.styles.rows[:, -1], out=self.user_roots)
+
+    def draw_users(self, key: np.uint64, prior: RowPrior, carry: float) -> None:
+        """Draw the users' rows."""
         layout, state = self.layout, self.state
-        if layout.n_days:
-            summaries = (layout.starts, layout.days, self.day_means, self.day_variances, state.day_sd, prior)
-            moved = (state.users.rows, state.day_effects, self.latent, self.targets)
-            self.team.run(lambda *users: days.draw_days(keys[0], *users, *summaries, *moved), self.by_ratings)
         grams.pack(state.items.rows, self.item_roots, self.packed_items)
         regression = (layout.users, self.targets, self.packed_items, self.user_roots, prior, carry)
-        self.team.run(
-            lambda *part: rows.draw_rows(keys[1], *part, *regression, state.users.rows), self.by_users
-        )
+        self.team.run(lambda *part: rows.draw_rows(key, *part, *regression, state.users.rows), self.by_users)
 
     def draw_items(self, key: np.uint64, prior: RowPrior, carry: float) -> None:
         """Draw the items' rows."""
@@ -138,12 +159,7 @@ class Sweeper:
             self._draw_style_population(keys[2:4])
             if not link.is_ordinal and not link.user_noise:
                 self._draw_shared_noise(keys[4])
-            steps.summarize_noise()
-            if problem.layout.n_days:
-                summaries = (problem.layout.n_days, steps.day_means, steps.day_variances)
-                state.day_sd[0] = days.draw_day_sd(
-                    keys[5], *summaries, problem.priors.day_sd, state.day_sd[0]
-                )
+            steps.weigh_users()
             wishart = problem.priors.wishart(
                 problem.priors.row_variances(problem.rank, state.factor_scale[0])
             )
@@ -151,9 +167,10 @@ class Sweeper:
                 _SharedPrior.draw,
                 [(self.sides[0], keys[6:9], *wishart, carry), (self.sides[1], keys[9:12], *wishart, carry)],
             )
-            self._draw_factor_scale(keys[15], *wishart)
-        steps.draw_users(keys[12:14], self.sides[0].row_prior, carry)
-        steps.draw_items(keys[14], self.sides[1].row_prior, carry)
+            self._draw_factor_scale(keys[5], *wishart)
+            steps.draw_effects(keys[14:18], self.sides[0].row_prior, problem.priors.day_sd)
+        steps.draw_users(keys[12], self.sides[0].row_prior, carry)
+        steps.draw_items(keys[13], self.sides[1].row_prior, carry)
 
     def _style_prior(self) -> StylePrior:
         shared, n_personal = self.state.styles, self.problem.link.n_personal

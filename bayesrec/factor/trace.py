@@ -62,13 +62,12 @@ def draws_of_trace(
     `penalty` marks the textbook model.
     """
     trace = _Trace(tree, data)
-    if "amplitude" not in trace:
-        data = data.without_amplitudes()
+    data = data.limited(amplitudes="amplitude" in trace, sittings="sitting_effect" in trace)
     run = Run.checked(trace.posterior.sizes["draw"], trace.posterior.sizes["chain"], random_seed)
     styles, shift = _styles(trace, data, run, penalty is None)
-    draws = {"day_sd": np.zeros((run.total, 1))}
-    if data.days is not None:
-        draws = {"day_sd": trace["day_sd"][:, None], "day_effects": trace["day_effect"]}
+    draws: Arrays = {}
+    for kind in data.occasions:
+        draws |= {f"{kind}_sd": trace[f"{kind}_sd"][:, None], f"{kind}_effects": trace[f"{kind}_effect"]}
     for side, covariates, rated in (
         ("user", data.user_covariates, data.rated_users),
         ("item", data.item_covariates, data.rated_items),

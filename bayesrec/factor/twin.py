@@ -23,12 +23,10 @@ def hierarchical_twin(data: Prepared, rank: int, priors: FactorPriors) -> pm.Mod
         item_factors, item_bias = _rows("item", data.item_covariates, rank, priors, stretch)
         score = (user_factors[data.users] * item_factors[data.items]).sum(axis=1)
         score += user_bias[data.users] + item_bias[data.items]
-        if data.days is not None:
-            model.add_coord("day", np.arange(len(data.day_keys)))
-            day_sd = pm.HalfNormal("day_sd", priors.day_sd)
-            score += pm.Deterministic("day_effect", day_sd * pm.Normal("day_offset", dims="day"), dims="day")[
-                data.days
-            ]
+        for kind, (keys, of_rating) in data.occasions.items():
+            model.add_coord(kind, np.arange(len(keys)))
+            effects = pm.HalfNormal(f"{kind}_sd", priors.day_sd) * pm.Normal(f"{kind}_offset", dims=kind)
+            score += pm.Deterministic(f"{kind}_effect", effects, dims=kind)[of_rating]
 
         style = _styles(data, priors) if link.n_personal else None
         if link.user_noise:

@@ -9,8 +9,9 @@ from bayesrec.data.ratings import Ratings
 from bayesrec.factor.draw_store import Arrays
 from bayesrec.factor.draws import gathered
 from bayesrec.factor.fit import FactorFit
-from bayesrec.factor.layout import Layout, is_dated, numbered_days
-from bayesrec.factor.state import FIXED, Population, RowPrior, State, StylePrior
+from bayesrec.factor.layout import Layout
+from bayesrec.factor.occasions import Occasions, is_dated
+from bayesrec.factor.state import FIXED, Effects, Population, RowPrior, State, StylePrior
 from bayesrec.factor.sweep import RowSteps, sweep_keys
 from bayesrec.runtime.limits import require_memory
 from bayesrec.runtime.streams import stream_key
@@ -37,8 +38,7 @@ class _Neighbourhood:
     user_covariates: np.ndarray
     item_covariates: np.ndarray
     item_means: np.ndarray | None
-    day_keys: np.ndarray
-    day_of: np.ndarray | None
+    occasions: dict[str, Occasions]
 
 
 def absorbed(fit: FactorFit, merged: Ratings, new: Ratings) -> FactorFit:
@@ -56,9 +56,11 @@ def absorbed(fit: FactorFit, merged: Ratings, new: Ratings) -> FactorFit:
         name: replace(getattr(fit, name), rows=getattr(fit, name).rows.with_rows(codes[name], drawn[name]))
         for name in codes
     }
-    dated = is_dated(around.day_keys)
-    days = fit.days.with_days(around.day_keys[dated], drawn["days"][:, dated])
-    return replace(fit, ratings=merged, days=days, **changes)
+    effects = {
+        kind: fit.effects[kind].with_effects(keys[is_dated(keys)], drawn[kind][:, is_dated(keys)])
+        for kind, (keys, _) in around.occasions.items()
+    }
+    return replace(fit, ratings=merged, effects=effects, **changes)
 
 
 def _neighbourhood(fit: FactorFit, merged: Ratings, new: Ratings) -> _Neighbourhood:
@@ -80,11 +82,7 @@ def _neighbourhood(fit: FactorFit, merged: Ratings, new: Ratings) -> _Neighbourh
     ones = np.ones(len(rows), np.float32)
     user_pattern = csr_array((ones, (user_of, item_codes)), shape=(len(users), merged.n_items))
     item_pattern = csr_array((ones, (item_of, user_codes)), shape=(len(items), merged.n_users))
-    day_keys, day_of = np.empty(0, np.int64), None
-    if fit.days.sd.any():
-        day_keys, day_of = numbered_days(
-            user_codes, np.full(len(rows), np.nan) if merged.times is None else merged.times[rows]
-        )
+    times = np.full(len(rows), np.nan) if merged.times is None else merged.times[rows]
     item_means = fit.model.fixed_item_biases(merged)
     return _Neighbourhood(
         fit,
@@ -98,8 +96,7 @@ def _neighbourhood(fit: FactorFit, merged: Ratings, new: Ratings) -> _Neighbourh
         fit.users.covariates.of_newly_rated(users, user_pattern),
         fit.items.covariates.of_newly_rated(items, item_pattern),
         None if item_means is None else item_means[items],
-        day_keys,
-        day_of,
+        {kind: Occasions.of(kind, user_codes, times) for kind in fit.effects},
     )
 
 
@@ -119,20 +116,25 @@ def _redrawn(around: _Neighbourhood, part: slice) -> Arrays:
         copied(around.item_of, n_items),
         (n_worlds * n_users, n_worlds * n_items),
         np.tile(around.observed, n_worlds),
-        None if around.day_of is None else copied(around.day_of, len(around.day_keys)),
+        {kind: copied(of_rating, len(keys)) for kind, (keys, of_rating) in around.occasions.items()},
     )
     users, styles, items = (
         fit.users.take(around.users, draws),
         fit.styles.take(around.users, draws),
         fit.items.take(around.items, draws),
     )
-    days = gathered(fit.days.effects.sources(fit.days.codes_of(around.day_keys), draws))
+    effects = {
+        kind: gathered(known.effects.sources(known.codes_of(around.occasions[kind].keys), draws))
+        for kind, known in fit.effects.items()
+    }
     state = State(
         population(users),
         population(items),
         population(styles),
-        days.ravel(),
-        fit.days.sd[part].astype(np.float64),
+        {
+            kind: Effects(effects[kind].ravel(), fit.effects[kind].sd[part].astype(np.float64))
+            for kind in effects
+        },
     )
     steps, n_personal = RowSteps(layout, fit.link, state, Team()), fit.link.n_personal
     user_prior = RowPrior.of(around.user_covariates, fit.users.coefficients[part], fit.users.precisions[part])
@@ -151,9 +153,10 @@ def _redrawn(around: _Neighbourhood, part: slice) -> Arrays:
     for number in range(_SWEEPS):
         keys = sweep_keys(chain_key, number)
         steps.draw_styles_and_latent(keys[0:2], style_prior)
-        steps.summarize_noise()
-        steps.draw_users(keys[2:4], user_prior, 0.0)
+        steps.weigh_users()
+        steps.draw_effects(keys[2:6], user_prior)
+        steps.draw_users(keys[6], user_prior, 0.0)
         if item_prior is not None:
-            steps.draw_items(keys[4], item_prior, 0.0)
+            steps.draw_items(keys[7], item_prior, 0.0)
             items[:, ~around.item_is_new] = settled
-    return {"users": users, "styles": styles, "items": items[:, around.item_is_new], "days": days}
+    return {"users": users, "styles": styles, "items": items[:, around.item_is_new], **effects}

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from bayesrec.factor.conditionals import (
-    days,
+    effects,
     gaussian_styles,
     grams,
     ordinal_styles,
@@ -29,8 +29,10 @@ def copies_of(observed, day_numbers=None):
     """Lay out COPIES users who all gave the same ratings."""
     count = len(observed)
     users, items = np.arange(COPIES).repeat(count), np.tile(np.arange(count), COPIES)
-    day_of = None if day_numbers is None else np.tile(day_numbers, COPIES) + users * (max(day_numbers) + 1)
-    return Layout.of(users, items, (COPIES, count), np.tile(observed, COPIES), day_of)
+    days = (
+        {} if day_numbers is None else {"day": np.tile(day_numbers, COPIES) + users * (max(day_numbers) + 1)}
+    )
+    return Layout.of(users, items, (COPIES, count), np.tile(observed, COPIES), days)
 
 
 def tiled(values):
@@ -93,7 +95,7 @@ def test_rows_that_share_some_partners_each_get_their_own_regression(rank):
     rated[3] = False
     targets, partners = rng.normal(size=rated.shape), floats(rng.normal(size=(n_partners, size)))
     # The rows are items here, so their targets are scattered over the users' order.
-    layout = Layout.of(*np.nonzero(rated.T), rated.T.shape, targets.T[rated.T], None)
+    layout = Layout.of(*np.nonzero(rated.T), rated.T.shape, targets.T[rated.T], {})
     roots, packed = floats(rng.uniform(0.5, 2, n_partners)), grams.Regressors.empty(n_partners, rank)
     grams.pack(partners, roots, packed)
     precisions = np.array([positive_definite(rng, size) for _ in range(3)])
@@ -112,26 +114,13 @@ def test_rows_that_share_some_partners_each_get_their_own_regression(rank):
 @pytest.mark.parametrize("rank", [3, 8, 19])
 def test_scores(rank):
     rng = np.random.default_rng(rank)
-    layout = copies_of(np.zeros(3), [0, 1, 1])
-    users, items, effects = (
-        floats(rng.normal(size=shape)) for shape in [(COPIES, rank + 1), (3, rank + 1), 2 * COPIES]
-    )
+    layout = copies_of(np.zeros(3))
+    users, items = (floats(rng.normal(size=(count, rank + 1))) for count in (COPIES, 3))
     found = np.zeros_like(layout.observed)
     scores.score_ratings(
-        0,
-        COPIES,
-        layout.starts,
-        layout.item_of,
-        users,
-        items,
-        scores.factors_of(users),
-        layout.days.of_rating,
-        effects,
-        found,
+        0, COPIES, layout.starts, layout.item_of, users, items, scores.factors_of(users), found
     )
-    wanted = (
-        users[:, :-1] @ items[:, :-1].T + users[:, -1:] + items[:, -1] + effects.reshape(-1, 2)[:, [0, 1, 1]]
-    )
+    wanted = users[:, :-1] @ items[:, :-1].T + users[:, -1:] + items[:, -1]
     np.testing.assert_allclose(found[:-8], wanted.ravel(), atol=1e-5)
 
 
@@ -199,33 +188,18 @@ def test_styles_reach_the_posterior_that_importance_sampling_finds(link):
 def test_bias_and_day_effects_are_one_gaussian_block():
     day_numbers, latent = np.array([0, 0, 0, 1, 2]), np.array([1.0, 0.4, 0.9, -0.5, 0.2])
     layout, precision = copies_of(latent, day_numbers), np.array([[2.0, 0.7], [0.7, 3.0]])
-    users, effects = floats(np.tile([0.5, -0.3], (COPIES, 1))), np.full(3 * COPIES, 0.25, np.float32)
-    means, variances, targets = (np.zeros_like(layout.observed) for _ in range(3))
-    ratings, roots = (layout.starts, layout.days), np.full(COPIES, 1.5, np.float32)
-    days.summarize_days(
-        0, COPIES, *ratings, layout.observed, tiled([-0.05] * 5), effects, roots, means, variances
-    )
+    users, values = floats(np.tile([0.5, -0.3], (COPIES, 1))), np.full(3 * COPIES, 0.25, np.float32)
+    summaries, moved = np.zeros((2, 3 * COPIES), np.float32), tiled([-0.05] * 5)
+    ratings, roots = (0, COPIES, layout.starts, layout.occasions["day"]), np.full(COPIES, 1.5, np.float32)
+    effects.summarize(*ratings, layout.observed, moved, values, roots, *summaries)
     prior = RowPrior.of(np.ones((COPIES, 1), np.float32), np.array([[[0.1, 0.2]]]), precision[None])
-    days.draw_days(
-        stream_key(0),
-        0,
-        COPIES,
-        *ratings,
-        means,
-        variances,
-        np.array([0.6]),
-        prior,
-        users,
-        effects,
-        layout.observed,
-        targets,
-    )
+    effects.draw_effects(stream_key(0), *ratings, *summaries, np.array([0.6]), prior, users, values, moved)
 
     design = np.c_[np.ones(5), np.eye(3)[day_numbers]]
     covariance = np.linalg.inv(np.diag([3.0, *[0.6**-2] * 3]) + 1.5**2 * design.T @ design)
     pull = 1.5**2 * design.T @ latent + [3.0 * 0.2 - 0.7 * (0.5 - 0.1), 0, 0, 0]
-    assert_gaussian(np.c_[users[:, 1], effects.reshape(-1, 3)], covariance @ pull, covariance)
-    np.testing.assert_allclose(targets[:5], latent - effects[day_numbers], atol=1e-6)
+    assert_gaussian(np.c_[users[:, 1], values.reshape(-1, 3)], covariance @ pull, covariance)
+    np.testing.assert_allclose(moved[:5], users[0, 1] + values[day_numbers], atol=1e-6)
 
 
 def test_day_sd_reaches_its_posterior_on_a_grid():
@@ -237,7 +211,7 @@ def test_day_sd_reaches_its_posterior_on_a_grid():
     ).prod(axis=1)
     drawn = [0.3]
     for step in range(20_000):
-        drawn.append(days.draw_day_sd(np.uint64(step), 13, means, variances, 0.4, drawn[-1]))
+        drawn.append(effects.draw_sd(np.uint64(step), 13, means, variances, 0.4, drawn[-1]))
     assert (
         stats.kstest(drawn[20::20], lambda sd: np.interp(sd, grid, density.cumsum() / density.sum())).pvalue
         > 1e-3

@@ -17,7 +17,7 @@ from bayesrec.runtime.team import Team
 
 USERS = np.array([0, 0, 0, 0, 1, 1, 2, 2, 2])
 ITEMS = np.array([0, 1, 2, 3, 0, 2, 1, 2, 3])
-DAYS = np.array([0, 0, 1, 1, 2, 2, 3, 4, 5])
+OCCASIONS = {"day": np.array([0, 0, 0, 1, 2, 2, 3, 3, 4]), "sitting": np.array([0, 0, 1, 2, 3, 3, 4, 5, 6])}
 RANK, SWEEPS, LIMIT = 2, 12_000, 4.2
 LINKS = {
     "ordinal": Link(5, user_noise=True, anchor=1, center=-0.3),
@@ -31,7 +31,7 @@ def make_problem(link):
         design = np.c_[np.ones(n_rows), np.random.default_rng(n_rows).normal(0, 0.7, (n_rows, 2))]
         return Covariates(design.astype(np.float32), None, None, None, np.array([0, 1, 1]), None, None)
 
-    layout = Layout.of(USERS, ITEMS, (3, 4), np.zeros(len(USERS)), DAYS if link.user_noise else None)
+    layout = Layout.of(USERS, ITEMS, (3, 4), np.zeros(len(USERS)), OCCASIONS if link.user_noise else {})
     priors = FactorPriors(strength=8, day_sd=0.5)
     return Problem(layout, link, RANK, priors, None, covariates(3), covariates(4), np.zeros(link.style_size))
 
@@ -58,8 +58,9 @@ def draw_prior(problem, state, rng):
         styles.precision[:], normals = precision_and_normals(np.full(link.n_personal, priors.style_sd**2), 3)
         styles.coefficients[0] = rng.normal(*link.style_mean_prior())
         styles.rows[:] = styles.coefficients + normals
-        state.day_sd[0] = abs(rng.normal(0, priors.day_sd))
-        state.day_effects[:] = rng.normal(0, state.day_sd[0], len(state.day_effects))
+        for values, sds in state.effects.values():
+            sds[0] = abs(rng.normal(0, priors.day_sd))
+            values[:] = rng.normal(0, sds[0], len(values))
     else:
         styles.rows[:] = -0.5 * np.log(rng.gamma(priors.noise_shape, 1 / priors.noise_rate))
 
@@ -67,7 +68,7 @@ def draw_prior(problem, state, rng):
 def scores_of(state):
     users, items = state.users.rows[USERS], state.items.rows[ITEMS]
     scores = (users[:, :-1] * items[:, :-1]).sum(axis=1) + users[:, -1] + items[:, -1]
-    return scores + state.day_effects[DAYS] if len(state.day_effects) else scores
+    return scores + sum(effects.values[OCCASIONS[kind]] for kind, effects in state.effects.items())
 
 
 def draw_data(problem, state, rng):
@@ -99,7 +100,11 @@ def statistics(problem, state):
     if problem.link.user_noise:
         residuals = styles.rows - styles.coefficients
         values += [(residuals @ styles.precision * residuals).mean(), np.log(styles.precision[0, 0])]
-        values += [state.day_sd[0], np.mean((state.day_effects / state.day_sd[0]) ** 2)]
+        scaled = {kind: drawn / sds[0] for kind, (drawn, sds) in state.effects.items()}
+        values += [sds[0] for _, sds in state.effects.values()] + [
+            np.mean(each**2) for each in scaled.values()
+        ]
+        values += [np.mean(scaled["day"][OCCASIONS["day"]] * scaled["sitting"][OCCASIONS["sitting"]])]
     return values
 
 

@@ -136,6 +136,30 @@ def test_a_known_day_moves_the_prediction_and_a_new_one_is_integrated_out():
     assert untimed["rating_sd"].mean() == pytest.approx(1.05, abs=0.15)
 
 
+def test_sittings_have_effects_within_their_days_in_a_fit_and_an_update():
+    rng = np.random.default_rng(0)
+    users, items = np.divmod(np.arange(4800), 80)
+    days, hours = rng.integers(4, size=(2, len(users)))
+    true = rng.normal(0, 1, (60, 4))[users, days] + rng.normal(0, 0.6, (60, 4, 4))[users, days, hours]
+    times = days * 86_400.0 + hours * 3600 + rng.integers(900, size=len(users))
+    frame = pd.DataFrame({"user": users, "item": items, "rating": rng.normal(true, 0.3), "time": times})
+    late = (users == 7) & (days == 0)
+    fit = SMALL.fit(frame[~late], **SHORT).update(frame[late])
+    known = fit.predict(frame)
+    assert rmse(known["expected"], true) < 0.16
+    assert rmse(known["expected"][late], true[late]) < 0.25
+    for shift, sd in ((0, 0.33), (8 * 3600, 0.73), (1e9, 1.27)):  # the same sitting, the same day, neither
+        assert fit.predict(frame.assign(time=times + shift))["rating_sd"].mean() == pytest.approx(sd, rel=0.1)
+
+
+@pytest.mark.parametrize("seconds_apart", [0, 3600])
+def test_sittings_are_left_out_where_they_equal_days_or_single_ratings(seconds_apart):
+    frame = br.datasets.simulate(30, 20, 300).to_frame()
+    fit = SMALL.fit(frame.assign(time=frame["item"] * seconds_apart), draws=4, tune=4, random_seed=0)
+    assert "day_sd" in fit.diagnose().index
+    assert "sitting_sd" not in fit.diagnose().index
+
+
 def test_features_predict_and_recommend_items_with_no_ratings():
     rng = np.random.default_rng(0)
     features = pd.DataFrame(
@@ -175,7 +199,7 @@ def test_probabilities_are_the_ordered_probit_of_the_stored_draws(fit):
     cutpoints = np.c_[np.zeros(len(style)), style[:, :-1].cumsum(axis=1)]
     cutpoints += fit.link.center - cutpoints[:, [fit.link.anchor]]
     wanted = np.diff(
-        stats.norm.cdf(cutpoints, score[:, None], np.hypot(style[:, -1], fit.days.sd)[:, None]),
+        stats.norm.cdf(cutpoints, score[:, None], np.hypot(style[:, -1], fit.effects["day"].sd)[:, None]),
         prepend=0,
         append=1,
     )

@@ -21,8 +21,8 @@ MODELS = {
 @pytest.fixture(scope="module")
 def ratings():
     frame = br.datasets.simulate(9, 8, 45, rank=2, levels=(1, 2, 3, 4), random_seed=3).to_frame()
-    frame["time"] = 86_400.0 * (np.arange(len(frame)) % 2)
-    frame.loc[:3, "time"] = np.nan
+    frame["time"] = 86_400.0 * (frame["user"] % 3 == 0) * (frame.index % 2) + 3600 * (frame.index % 2)
+    frame.loc[:1, "time"] = np.nan
     return br.Ratings.from_frame(frame).with_ids(users=[99])
 
 
@@ -40,8 +40,9 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(name, ratings):
     trace = nuts(model.to_pymc(ratings, **features), 1500)
     fits = (
         model.from_arviz(trace, ratings, **features),
-        model.fit(ratings, draws=1500, thin=2, random_seed=0, **features),
+        model.fit(ratings, draws=1500, thin=4, random_seed=0, **features),
     )
+    assert all(list(fit.effects) == (["day", "sitting"] if features else []) for fit in fits)
     pairs = pd.concat(
         [
             ratings.to_frame()[::4],
@@ -86,6 +87,20 @@ def test_an_edited_twin_becomes_an_ordinary_fit(edited, ratings, tmp_path):
     fit.save(tmp_path / "own.nc")
     newcomer = pd.DataFrame({"user": "new", "item": [0, 1], "rating": [4, 1]})
     assert len(br.load(tmp_path / "own.nc").update(newcomer).recommend("new", 3)) == 3
+
+
+def test_a_trace_without_amplitudes_or_sittings_is_read_as_a_model_without_them(ratings):
+    model = MODELS["gaussian"]
+    prior = pm.sample_prior_predictive(20, model.to_pymc(ratings), random_seed=0).prior.to_dataset()
+    own = prior.drop_vars(["amplitude", "sitting_effect", "sitting_sd", "style_mean", "style_precision"])
+    fit = model.from_arviz(xr.DataTree.from_dict({"posterior": own}), ratings)
+    at = own.sel(user=2, item=5)
+    score = (at["user_factors"] * at["item_factors"]).sum("factor") + at["user_bias"] + at["item_bias"]
+    found = fit.to_arviz(pd.DataFrame({"user": [2], "item": [5]})).posterior
+    wanted = np.clip(ratings.values.mean() + ratings.values.std() * score, 1, 4)
+    np.testing.assert_allclose(found["expected_rating"][..., 0], wanted, atol=1e-5)
+    assert "day_sd" in found
+    assert "sitting_sd" not in found
 
 
 def test_a_trace_that_does_not_match_is_refused(edited, ratings):

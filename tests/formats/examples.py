@@ -35,9 +35,11 @@ def ratings():
 
 
 def checkpointed(folder):
-    """Return a Gaussian fit that is kept in `folder`, or resumed from it."""
-    model = br.MatrixFactorization(2, likelihood="gaussian")
-    return model.fit(ratings(), draws=4, chains=2, random_seed=0, checkpoint=folder)
+    """Return a Gaussian fit, with two sittings a day, that is kept in `folder` or resumed from it."""
+    frame = ratings().assign(time=lambda rows: (rows.index % 5 == 0) * 3600.0)
+    return br.MatrixFactorization(2, likelihood="gaussian").fit(
+        frame, draws=4, chains=2, random_seed=0, checkpoint=folder
+    )
 
 
 def fits():

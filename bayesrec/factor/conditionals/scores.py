@@ -36,11 +36,9 @@ def score_ratings(
     users: np.ndarray,
     items: np.ndarray,
     factors: tuple,
-    day_of: np.ndarray,
-    day_effects: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Fill in the scores of the ratings by users `first` to `last`, day effects included."""
+    """Fill in the scores of the ratings by users `first` to `last`."""
     size = len(factors) + 1
     for user in range(first, last):
         for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
@@ -48,9 +46,6 @@ def score_ratings(
             for line in range(0, size, 2 * LANES):
                 prefetch(items, ahead + line)
             scores[at] = score(users, user * size, items, partners[at] * size, factors)
-    if len(day_of):
-        for at in range(np.uint64(starts[first]), np.uint64(starts[last])):
-            scores[at] += day_effects[np.uint32(day_of[at])]
 
 
 @kernel
