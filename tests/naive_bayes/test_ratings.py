@@ -178,12 +178,13 @@ def test_the_default_is_unsure_of_the_five_movies():
     assert expected["Eve"].between(1.5, 3).all()
 
 
-def test_the_defaults_intervals_hold_most_true_expected_ratings():
-    ratings, truth = br.datasets.simulate(600, 200, 40_000, return_truth=True)
-    train, test = ratings.split(0.05)
+@pytest.mark.parametrize("sizes", [(600, 200, 40_000), (4000, 3000, 20_000)])
+def test_the_defaults_intervals_hold_true_expected_ratings_on_dense_and_sparse_data(sizes):
+    ratings, truth = br.datasets.simulate(*sizes, random_seed=5, return_truth=True)
+    train, test = ratings.split(0.1)
     table = br.NaiveBayesCF().fit(train, random_seed=0).predict(test)
     covered = pd.Series(truth.expected(table["user"], table["item"])).between(table["lower"], table["upper"])
-    assert 0.8 < covered.mean() < 0.95
+    assert 0.85 < covered.mean() < 0.95
 
 
 def test_refuses_what_it_cannot_use():

@@ -27,10 +27,27 @@ from bayesrec.runtime.streams import branch, generator, stream_key
 
 MOST_EXACT_CELLS = 5_000  # in all the tables of one side
 _PAIR_STREAM, _SHARE_STREAM, _TABLE_STREAM = range(3)
-_TILT_SD = 0.5  # in log probability, for each standard deviation of all the ratings
 _POOL_SIZE = 2**14
 _SHARE_CELLS = 2**21  # draws of level shares held at a time
 _LEAST_SKEW = -2.5  # beyond it the cubic no longer has the moments asked of it
+
+
+class Tilt(NamedTuple):
+    """The variance of a pair's tilt, in log probability for each standard deviation of all the ratings.
+
+    It is `lasting`, plus `fading` / sqrt(1 + n) for the user's n ratings and again for the item's.
+    """
+
+    lasting: float = 0.25
+    fading: float = 1.0
+
+    def sds(self, scorer: Scorer, pairs: Pairs) -> np.ndarray:
+        """Return the sd of each pair's tilt."""
+        side, variances = scorer.sides[0], np.full(len(pairs), self.lasting)
+        for lists, codes in zip((side.counts.by_user, side.counts.by_item), side.codes(pairs), strict=True):
+            rows = lists.rows(codes)
+            variances += self.fading / np.sqrt(1 + lists.starts[rows + 1] - lists.starts[rows])
+        return np.sqrt(variances).astype(np.float32)
 
 
 class _Shares(NamedTuple):
@@ -52,8 +69,8 @@ class MatchedDraws:
         The formula's own scores, which come as a by-product.
     """
 
-    def __init__(self, scorer: Scorer, run: Run, pairs: Pairs, heights: np.ndarray) -> None:
-        self._tilts = _tilts(scorer, heights)
+    def __init__(self, scorer: Scorer, run: Run, pairs: Pairs, heights: np.ndarray, tilt: Tilt) -> None:
+        self._tilts = _tilts(scorer, heights), tilt.sds(scorer, pairs)
         self._key = stream_key(run.seed, _PAIR_STREAM)
         self._users, self._items = (np.array(codes, np.int64) for codes in (pairs.users, pairs.items))
         self._shares = []
@@ -97,7 +114,7 @@ class MatchedDraws:
             ]
         )
         out = np.empty((len(self._users), count * LANES), np.float32)
-        arguments = self._moments, shares, self._rows, self._weights, self._tilts, heights.astype(np.float32)
+        arguments = self._moments, shares, self._rows, self._weights, *self._tilts, heights.astype(np.float32)
         _expected_heights(self._key, _pool(), self._users, self._items, *arguments, first, out)
         return out
 
@@ -158,12 +175,12 @@ class ExactDraws:
 
 
 def _tilts(scorer: Scorer, heights: np.ndarray) -> np.ndarray:
-    """Return what one standard normal number adds to each level's score."""
+    """Return what a tilt of 1 adds to each level's score."""
     if scorer.tempering is None:
         return np.zeros(len(heights), np.float32)
     shares = posterior_mean(scorer.sides[0].counts.level_totals, 1.0)
     centered = heights - shares @ heights
-    return (_TILT_SD * centered / np.sqrt(shares @ centered**2)).astype(np.float32)
+    return (centered / np.sqrt(shares @ centered**2)).astype(np.float32)
 
 
 @cache
@@ -227,6 +244,7 @@ def _expected_heights(
     share_rows: np.ndarray,
     share_weights: np.ndarray,
     tilts: np.ndarray,
+    tilt_sds: np.ndarray,
     heights: np.ndarray,
     first: int,
     out: np.ndarray,
@@ -237,7 +255,7 @@ def _expected_heights(
         own = branch(branch(key, users[pair]), items[pair])
         for vector in range(count):
             index = (first + vector) * (n_levels + 1)
-            peak, tilt = splat(-np.inf), _normals(own, pool, index + n_levels)
+            peak, tilt = splat(-np.inf), _normals(own, pool, index + n_levels) * tilt_sds[pair]
             for level in range(n_levels):
                 score = (
                     _skewed(_normals(own, pool, index + level), moments, pair, level) + tilt * tilts[level]

@@ -12,7 +12,7 @@ import pandas as pd
 from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings
 from bayesrec.errors import InputError
-from bayesrec.naive_bayes.ratings.draws import ExactDraws, MatchedDraws
+from bayesrec.naive_bayes.ratings.draws import ExactDraws, MatchedDraws, Tilt
 from bayesrec.naive_bayes.ratings.model import NaiveBayesCF
 from bayesrec.naive_bayes.ratings.scores import Scorer
 from bayesrec.naive_bayes.tempering import Tempering, softmax
@@ -39,6 +39,7 @@ class NaiveBayesFit(RatingFit):
     model_class = NaiveBayesCF
 
     scorer: Scorer
+    tilt: Tilt = dataclasses.field(default_factory=Tilt)
 
     def explain(self, user: Any, item: Any, n: int | None = 10) -> pd.DataFrame:
         """List the `n` ratings that weighed most on one prediction, or all of them with ``n=None``.
@@ -123,7 +124,7 @@ class NaiveBayesFit(RatingFit):
         """Return the formula and the draws, from one pass over the counts."""
         if self._exact is not None:
             return super().forecast(pairs)
-        matched = MatchedDraws(self.scorer, self.run, pairs, self._heights)
+        matched = MatchedDraws(self.scorer, self.run, pairs, self._heights, self.tilt)
         predictive = self._distribution(matched.scores)
         draws = self._as_ratings(matched.take(0, self.run.total, self._heights))
         return Forecast(predictive.mean(), draws, predictive)
@@ -169,9 +170,10 @@ class NaiveBayesFit(RatingFit):
         return dataclasses.replace(self, ratings=merged, scorer=self.model.scorer(merged, self.cores))
 
     def snapshot(self) -> Snapshot:
-        """Add the tempering; the counts follow from the ratings."""
+        """Add the tempering and the tilt; the counts follow from the ratings."""
         snapshot, tempering = super().snapshot(), self.scorer.tempering
         snapshot.header["tempering"] = tempering and dataclasses.asdict(tempering)
+        snapshot.header["tilt"] = self.tilt._asdict()
         return snapshot
 
     @classmethod
@@ -180,7 +182,8 @@ class NaiveBayesFit(RatingFit):
         ratings, weights = super().restored_fields(snapshot)["ratings"], snapshot.header["tempering"]
         model = NaiveBayesCF.from_settings(snapshot.header["manifest"]["settings"])
         scorer = Scorer(model.counted(ratings).sides, weights and Tempering.from_settings(weights))
-        return {"ratings": ratings, "scorer": scorer}
+        tilt = snapshot.header.get("tilt", {"lasting": 0.25, "fading": 0.0})  # that of format 1
+        return {"ratings": ratings, "scorer": scorer, "tilt": Tilt(**tilt)}
 
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""
@@ -206,7 +209,9 @@ class NaiveBayesFit(RatingFit):
     def _heights_of(self, pairs: Pairs) -> Callable[..., np.ndarray]:
         if self._exact is not None:
             return partial(self._exact.take, pairs, heights=self._heights)
-        return partial(MatchedDraws(self.scorer, self.run, pairs, self._heights).take, heights=self._heights)
+        return partial(
+            MatchedDraws(self.scorer, self.run, pairs, self._heights, self.tilt).take, heights=self._heights
+        )
 
     def _as_ratings(self, heights: np.ndarray) -> np.ndarray:
         doubt = 0.0 if self.scorer.tempering is None else self.scorer.tempering.doubt
