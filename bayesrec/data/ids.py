@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any, Self
+from unicodedata import normalize
 from uuid import UUID
 
 import numpy as np
@@ -36,6 +37,7 @@ class Ids:
     """Distinct ids in a fixed order. An id's code is its position.
 
     Ids are matched by their text, so ``7``, ``7.0`` and ``"7"`` are one id and ``"007"`` is another.
+    An accent may be typed as part of its letter or after it.
 
     Attributes
     ----------
@@ -56,7 +58,7 @@ class Ids:
             order = kept = labels.argsort()
             ranks = np.arange(len(labels))
         else:
-            texts = _texts(labels)
+            texts = _composed(_texts(labels))
             order = _canonical_order(labels, texts)
             is_first = ~texts[order].duplicated()
             kept, ranks = order[is_first], np.cumsum(is_first) - 1
@@ -96,7 +98,8 @@ class Ids:
     @cached_property
     def _code_of_text(self) -> dict[str, int]:
         # A dict, because pandas fills an index's hash table lazily and that is not safe under threads.
-        return dict(zip(self.texts.tolist(), range(len(self)), strict=True))
+        exact = dict(zip(self.texts.tolist(), range(len(self)), strict=True))
+        return {normalize("NFC", text): code for text, code in exact.items() if not text.isascii()} | exact
 
     def codes(self, values: Any) -> np.ndarray:
         """Return the int64 code of each of `values`.
@@ -105,7 +108,8 @@ class Ids:
         """
         positions, labels = _factorize(values)
         known = self._code_of_text
-        found = [known[text] if text in known else _unknown_code(text) for text in _texts(labels).tolist()]
+        texts = (text if text in known else normalize("NFC", text) for text in _texts(labels).tolist())
+        found = [known[text] if text in known else _unknown_code(text) for text in texts]
         return np.array(found, np.int64)[positions]
 
     def extended(self, values: Any) -> "Ids":
@@ -120,7 +124,7 @@ class Ids:
         if labels.dtype != unseen.dtype:  # pandas would otherwise turn integers into floats
             labels, unseen = labels.astype(object), unseen.astype(object)
         joined = Ids(labels.append(unseen))
-        added = dict(zip(_texts(unseen).tolist(), range(len(self), len(joined)), strict=True))
+        added = dict(zip(_composed(_texts(unseen)).tolist(), range(len(self), len(joined)), strict=True))
         vars(joined)["_code_of_text"] = self._code_of_text | added  # far quicker than building it anew
         return joined
 
@@ -174,6 +178,10 @@ def _factorize(values: Any) -> tuple[np.ndarray, pd.Index]:
 def _texts(labels: pd.Index) -> pd.Index:
     spell = str if labels.dtype.kind in "iu" or isinstance(labels.dtype, pd.StringDtype) else _text
     return pd.Index(list(map(spell, labels.tolist())), dtype=object)
+
+
+def _composed(texts: pd.Index) -> pd.Index:
+    return pd.Index([normalize("NFC", text) for text in texts.tolist()], dtype=object)
 
 
 def _text(label: Any) -> str:
