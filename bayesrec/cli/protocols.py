@@ -11,12 +11,13 @@ import pandas as pd
 
 import bayesrec
 from bayesrec.cli import models
-from bayesrec.cli.labelled import classifier_scores, read_examples, require_labels
+from bayesrec.cli.labelled import read_examples, require_labels
 from bayesrec.cli.recipes import Recipe
 from bayesrec.data import readers
 from bayesrec.data.ratings import Ratings
 from bayesrec.errors import InputError
 from bayesrec.evaluation.estimates import clustered_mean
+from bayesrec.evaluation.label_metrics import classifier_scores
 from bayesrec.evaluation.scorecard import Examiner
 from bayesrec.runtime.limits import require_count
 

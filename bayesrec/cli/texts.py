@@ -62,7 +62,8 @@ def classify(
     """
     import pandas as pd
 
-    from bayesrec.cli.labelled import classifier_scores, read_examples, require_labels
+    from bayesrec.cli.labelled import read_examples, require_labels
+    from bayesrec.evaluation.label_metrics import classifier_scores
     from bayesrec.posterior.storage import is_saved_fit
 
     if sum(map(bool, (new, texts, test))) > 1:
