@@ -1,7 +1,6 @@
 """Checks of a fit and its test ratings, and what the fit makes of each rating."""
 
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from bayesrec.data.ratings import Ratings, as_ratings, pair_keys
 from bayesrec.errors import InputError
 from bayesrec.factor.fit import FactorFit
 from bayesrec.posterior.pairs import Pairs
-from bayesrec.posterior.prediction import Columns, joined
+from bayesrec.posterior.prediction import Columns
 from bayesrec.posterior.predictive import Predictive
 from bayesrec.posterior.rating_fit import RatingFit
 
@@ -74,15 +73,6 @@ def seen_in_training(fit: RatingFit, test: Ratings) -> np.ndarray:
     return trained[np.minimum(np.searchsorted(trained, keys), len(trained) - 1)] == keys
 
 
-def per_rating(fit: RatingFit, test: Ratings, score: Callable[[Pairs, np.ndarray], Columns]) -> Columns:
-    """Return the columns of ``score(pairs, ratings)`` for every row of `test`, in bounded memory."""
-    order = test.by_user.order  # a batch that holds few distinct users reads far less of the posterior
-    values, original = test.values[order], np.empty_like(order)
-    original[order] = np.arange(len(order))
-    parts = fit.in_batches(lambda batch, rows: score(batch, values[rows]), coded_pairs(fit, test)[order])
-    return {name: column[original] for name, column in joined(parts).items()}
-
-
 def judged(expected: np.ndarray, predictive: Predictive, ratings: np.ndarray) -> Columns:
     """Return each rating's error and scores, its predictive sd, and P(next < it) and P(next <= it)."""
     below, up_to = predictive.below_and_up_to(ratings)
@@ -96,11 +86,20 @@ def judged(expected: np.ndarray, predictive: Predictive, ratings: np.ndarray) ->
     }
 
 
-def outcomes(fit: RatingFit, test: Ratings) -> Columns:
-    """Return the columns of `judged` for the fit's predictions of `test`."""
-    return per_rating(
-        fit, test, lambda pairs, ratings: judged(fit.expected(pairs), fit.predictive(pairs), ratings)
-    )
+def like_chances(predictive: Predictive, like_threshold: float) -> Columns:
+    """Return the column ``like``, the probability of reaching `like_threshold`."""
+    return {"like": 1 - predictive.below_and_up_to(like_threshold)[0]}
+
+
+def outcomes(fit: RatingFit, test: Ratings, like_threshold: float | None = None) -> Columns:
+    """Return the columns of `judged`, and given a threshold of `like_chances`, for each of `test`."""
+
+    def score(pairs: Pairs, rows: np.ndarray) -> Columns:
+        expected, predictive = fit.expected_and_predictive(pairs)
+        columns = judged(expected, predictive, test.values[rows])
+        return columns if like_threshold is None else columns | like_chances(predictive, like_threshold)
+
+    return fit.by_pair(score, coded_pairs(fit, test))
 
 
 def covered(outcome: Columns, prob: float) -> np.ndarray:

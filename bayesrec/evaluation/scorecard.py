@@ -94,11 +94,11 @@ class Examiner:
         scale: Scale,
         n: int,
         by: str,
-        ranking: bool,
-        like_threshold: float | None,
-        baselines: bool,
-        random_seed: int,
-        among: str,
+        ranking: bool = True,
+        like_threshold: float | None = None,
+        baselines: bool = True,
+        random_seed: int = 0,
+        among: str = "catalogue",
     ) -> Self:
         """Refuse bad options before any work is spent."""
         require_choice("by", by, POLICIES)
@@ -116,5 +116,5 @@ class Examiner:
             popular = judge.judged(judge.popular()) if self.baselines else {}
             lists = Sheet(codes[judge.users], judge.judged(judge.recommended(self.by, self.seed)), popular)
         attrs = {"n": self.n, "by": self.by, "like_threshold": self.like_threshold, "among": self.among}
-        ratings = Sheet(codes[test.user_codes], outcomes(fit, test), overall)
+        ratings = Sheet(codes[test.user_codes], outcomes(fit, test, self.like_threshold), overall)
         return Marks(ratings, lists, {"log_loss": score_kind(fit), **attrs})

@@ -91,6 +91,11 @@ class FactorFit(RatingFit):
         """Return the posterior predictive distribution of each pair's next rating."""
         return self.forecast(pairs).predictive
 
+    def expected_and_predictive(self, pairs: Pairs) -> tuple[np.ndarray, Predictive]:
+        """Return both from one pass over the draws."""
+        expected, _, predictive = self.forecast(pairs)
+        return expected, predictive
+
     def forecast(self, pairs: Pairs) -> Forecast:
         """Return expected ratings, their draws and the predictive, from one pass over the draws."""
         latent = self._latent(pairs, ALL_DRAWS)

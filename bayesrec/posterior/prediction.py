@@ -20,7 +20,7 @@ type Columns = dict[str, np.ndarray]
 def prediction_table(fit: "RatingFit", table: pd.DataFrame, interval: Interval) -> pd.DataFrame:
     """Return a row of predictions for each row of `table`."""
 
-    def summarize(batch: Pairs, _: slice) -> Columns:
+    def summarize(batch: Pairs, _: np.ndarray) -> Columns:
         expected, draws, predictive = fit.forecast(batch)
         lower, upper = interval.of(draws)
         rating_lower, rating_upper = predictive.interval(interval)
@@ -36,14 +36,7 @@ def prediction_table(fit: "RatingFit", table: pd.DataFrame, interval: Interval) 
         }
 
     pairs = fit.coded(table)
-    # A batch that holds few distinct users reads far less of the posterior.
-    order = np.argsort(pairs.users, kind="stable")
-    original = np.empty_like(order)
-    original[order] = np.arange(len(order))
-    columns = joined(fit.in_batches(summarize, pairs[order]))
-    result = table[["user", "item"]].assign(
-        **{name: column[original] for name, column in columns.items()}, **fit.known(pairs)
-    )
+    result = table[["user", "item"]].assign(**fit.by_pair(summarize, pairs), **fit.known(pairs))
     result.attrs = interval.attrs
     return result
 
@@ -51,10 +44,12 @@ def prediction_table(fit: "RatingFit", table: pd.DataFrame, interval: Interval) 
 def probability_table(fit: "RatingFit", table: pd.DataFrame) -> pd.DataFrame:
     """Return a row of level probabilities for each row of `table`."""
     levels = require_levels(fit, "predict_proba")
-    require_memory(16 * len(table) * len(levels), "These probabilities", "Ask for fewer pairs at a time.")
-    parts = fit.in_batches(lambda batch, _: level_probabilities(fit.predictive(batch)), fit.coded(table))
+    require_memory(24 * len(table) * len(levels), "These probabilities", "Ask for fewer pairs at a time.")
+    found = fit.by_pair(
+        lambda batch, _: {"all": level_probabilities(fit.predictive(batch))}, fit.coded(table)
+    )
     labels = levels.astype(np.int64) if np.all(levels == np.round(levels)) else levels
-    return pd.DataFrame(np.concatenate(parts), index=table.index, columns=pd.Index(labels, name="rating"))
+    return pd.DataFrame(found["all"], index=table.index, columns=pd.Index(labels, name="rating"))
 
 
 def require_levels(fit: "RatingFit", what: str) -> np.ndarray:

@@ -18,6 +18,7 @@ from bayesrec.posterior.fit import Fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.model import Seed
 from bayesrec.posterior.pairs import Pairs
+from bayesrec.posterior.prediction import Columns, joined
 from bayesrec.posterior.predictive import Predictive
 from bayesrec.posterior.storage import Snapshot, Variable
 from bayesrec.runtime.workers import batches, spread
@@ -203,6 +204,10 @@ class RatingFit(Fit):
         """Hook: return the expected ratings, of shape (pairs,)."""
         return self.predictive(pairs).mean()
 
+    def expected_and_predictive(self, pairs: Pairs) -> tuple[np.ndarray, Predictive]:
+        """Hook: return `expected` and `predictive` together."""
+        return self.expected(pairs), self.predictive(pairs)
+
     def log_odds(self, pairs: Pairs) -> np.ndarray | None:
         """Hook: with two levels, return log odds (pairs,) to order probabilities that round to 0 or 1."""
         return None
@@ -248,6 +253,14 @@ class RatingFit(Fit):
         """Call ``function(batch, rows)`` over `pairs` on this fit's threads, in bounded memory."""
         tasks = batches(len(pairs), self.batch_cells // self.run.total)
         return spread(lambda pairs, rows: function(pairs[rows], rows), pairs, tasks, cores=self.cores)
+
+    def by_pair(self, columns: Callable[[Pairs, np.ndarray], Columns], pairs: Pairs) -> Columns:
+        """Return ``columns(batch, rows)`` for all of `pairs`, in order, from batches that suit the fit."""
+        order = np.argsort(pairs.users, kind="stable")  # few distinct users read far less of the posterior
+        original = np.empty_like(order)
+        original[order] = np.arange(len(order))
+        parts = self.in_batches(lambda batch, rows: columns(batch, order[rows]), pairs[order])
+        return {name: column[original] for name, column in joined(parts).items()}
 
     def known(self, pairs: Pairs) -> dict[str, np.ndarray]:
         """Return the columns ``known_user`` and ``known_item``."""

@@ -7,8 +7,8 @@ import pandas as pd
 
 from bayesrec.data.ratings import Ratings
 from bayesrec.data.scale import Scale
-from bayesrec.evaluation import evaluate
 from bayesrec.evaluation.held_out import has_chains, has_mixed
+from bayesrec.evaluation.scorecard import Examiner
 from bayesrec.posterior.diagnostics import MAX_R_HAT, MIN_ESS, convergence_line
 from bayesrec.posterior.eligibility import distinct_ids
 from bayesrec.posterior.intervals import Interval
@@ -16,6 +16,7 @@ from bayesrec.posterior.rating_fit import RatingFit
 from bayesrec.report import plots
 from bayesrec.report.lists import described_list
 from bayesrec.report.markup import Markup, facts, picture, table, tag
+from bayesrec.report.plots.checks import draw_coverage, draw_errors, draw_likes
 from bayesrec.report.titles import titled
 
 _METRICS = {
@@ -70,20 +71,32 @@ def held_out(fit: RatingFit, test: Ratings | None, n: int, by: str, interval: In
     name = "Accuracy and calibration"
     if test is None:
         return _section(name, _note("No test ratings were given, so these are unchecked."))
-    scores = evaluate(fit, test, n, by)
+    examiner = Examiner.checked(fit.ratings.scale, n, by)
+    marks = examiner.marks(fit, test, test.users)
+    scores, outcome = marks.table(), (marks.ratings.own, test)
     columns = ["value", "se", "mean_baseline", "popularity_baseline"]
     rows = [
         (tag("span", _METRICS[metric][0], " ", tag("small", _METRICS[metric][1])), *map(_number, values))
         for metric, *values in scores[columns].itertuples()
     ]
     scored, skipped = scores.loc["ndcg", ["users_scored", "users_skipped"]].astype(int)
-    captions = {
-        plots.calibration: "On the diagonal, likes come as often as the fit says.",
-        plots.coverage: "Below the diagonal, intervals are too narrow.",
-        plots.error_against_uncertainty: "A rising line means the fit knows when it is unsure.",
-    }
     pictures = (
-        picture(plot, fit, test, ci_prob=interval.prob, caption=text) for plot, text in captions.items()
+        picture(
+            draw_likes,
+            *outcome,
+            examiner.like_threshold,
+            interval.prob,
+            caption="On the diagonal, likes come as often as the fit says.",
+        ),
+        picture(
+            draw_coverage, *outcome, interval.prob, caption="Below the diagonal, intervals are too narrow."
+        ),
+        picture(
+            draw_errors,
+            *outcome,
+            interval.prob,
+            caption="A rising line means the fit knows when it is unsure.",
+        ),
     )
     return _section(
         name,

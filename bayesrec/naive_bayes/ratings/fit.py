@@ -113,6 +113,11 @@ class NaiveBayesFit(RatingFit):
         """Return the formula's probabilities."""
         return self._distribution(self.scorer.scores(self.scorer.evidence(pairs)))
 
+    def expected_and_predictive(self, pairs: Pairs) -> tuple[np.ndarray, LevelDistribution]:
+        """Return both from one pass over the counts."""
+        predictive = self.predictive(pairs)
+        return predictive.mean(), predictive
+
     def expected_draws(self, pairs: Pairs, draws: slice = ALL_DRAWS) -> np.ndarray:
         """Return the expected ratings in the chosen draws, of shape (pairs, draws)."""
         chosen = np.arange(self.run.total)[draws]

@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesrec.data.ids import Ids
+from bayesrec.data.ratings import Ratings
 from bayesrec.errors import InputError
 from bayesrec.evaluation.estimates import Estimate, clustered_mean, root_mean_square
 from bayesrec.evaluation.held_out import (
     are_liked,
     checked_test,
+    coded_pairs,
     covered,
+    like_chances,
     outcomes,
-    per_rating,
     require_rating_fit,
 )
 from bayesrec.naive_bayes.classifier import ClassifierFit
 from bayesrec.posterior.diagnostics import MAX_R_HAT, MIN_ESS, monitored_pairs, r_hat_and_ess
 from bayesrec.posterior.intervals import CI_PROB, Interval
-from bayesrec.posterior.pairs import Pairs
 from bayesrec.posterior.prediction import Columns
 from bayesrec.posterior.rating_fit import RatingFit
 from bayesrec.report.plots.style import EXPECTED, GUIDE, NEXT_RATING, canvas, label, legend_below
@@ -62,30 +63,30 @@ def calibration(
         The probability of the confidence intervals, which are clustered by user.
     ax : matplotlib.axes.Axes, optional
     """
-    if isinstance(fit, ClassifierFit):
-        predicted = fit.predict(test)
-        if labels is None or len(labels) != len(predicted):
-            raise InputError(f"Give the true label of each of the {len(predicted):,} test rows as labels=.")
-        ids, truth = Ids.encode(labels)
-        stated, happened = predicted["probability"].to_numpy(), ids.codes(predicted["label"]) == truth
-        clusters, names = (
-            np.arange(len(stated)),
-            ("Probability of the predicted label", "Share that were right"),
-        )
-    else:
+    if not isinstance(fit, ClassifierFit):
         require_rating_fit(fit, "calibration")
         test, threshold = checked_test(fit, test), fit.ratings.scale.checked_threshold(like_threshold)
+        outcome = fit.by_pair(
+            lambda pairs, _: like_chances(fit.predictive(pairs), threshold), coded_pairs(fit, test)
+        )
+        return draw_likes(outcome, test, threshold, ci_prob, ax, bins)
+    predicted = fit.predict(test)
+    if labels is None or len(labels) != len(predicted):
+        raise InputError(f"Give the true label of each of the {len(predicted):,} test rows as labels=.")
+    ids, truth = Ids.encode(labels)
+    stated, happened = predicted["probability"].to_numpy(), ids.codes(predicted["label"]) == truth
+    points = _binned(stated, happened, np.arange(len(stated)), bins, clustered_mean)
+    names = "Do the probabilities hold?", "Probability of the predicted label", "Share that were right"
+    return _shares_against_diagonal(ax, *points, ci_prob, names)
 
-        def like(pairs: Pairs, _: np.ndarray) -> Columns:
-            return {"like": 1 - fit.predictive(pairs).below_and_up_to(threshold)[0]}
 
-        stated, happened = per_rating(fit, test, like)["like"], are_liked(test, threshold)
-        clusters = test.user_codes
-        names = f"Predicted P(next rating ≥ {threshold:.4g})", f"Share of test ratings ≥ {threshold:.4g}"
-    ax = _against_diagonal(ax, *_binned(stated, happened, clusters, bins, clustered_mean), ci_prob)
-    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    label(ax, "Do the probabilities hold?", *names)
-    return ax
+def draw_likes(
+    outcome: Columns, test: Ratings, threshold: float, ci_prob: float, ax: "Axes | None", bins: int = 10
+) -> "Axes":
+    """Draw `calibration` from a fit's `outcome` on `test`."""
+    points = _binned(outcome["like"], are_liked(test, threshold), test.user_codes, bins, clustered_mean)
+    names = f"Predicted P(next rating ≥ {threshold:.4g})", f"Share of test ratings ≥ {threshold:.4g}"
+    return _shares_against_diagonal(ax, *points, ci_prob, ("Do the probabilities hold?", *names))
 
 
 def coverage(fit: RatingFit, test: Any, *, ci_prob: float = CI_PROB, ax: "Axes | None" = None) -> "Axes":
@@ -95,13 +96,15 @@ def coverage(fit: RatingFit, test: Any, *, ci_prob: float = CI_PROB, ax: "Axes |
     """
     require_rating_fit(fit, "coverage")
     test = checked_test(fit, test)
-    outcome, stated = outcomes(fit, test), np.r_[np.arange(1, 10) / 10, 0.95]
+    return draw_coverage(outcomes(fit, test), test, ci_prob, ax)
+
+
+def draw_coverage(outcome: Columns, test: Ratings, ci_prob: float, ax: "Axes | None") -> "Axes":
+    """Draw `coverage` from a fit's `outcome` on `test`."""
+    stated = np.r_[np.arange(1, 10) / 10, 0.95]
     found = [clustered_mean(covered(outcome, prob), test.user_codes) for prob in stated]
-    ax = _against_diagonal(ax, stated, found, ci_prob)
-    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     names = "Probability of the next rating's interval", "Share of test ratings inside"
-    label(ax, "Do the intervals cover?", *names)
-    return ax
+    return _shares_against_diagonal(ax, stated, found, ci_prob, ("Do the intervals cover?", *names))
 
 
 def error_against_uncertainty(
@@ -114,7 +117,11 @@ def error_against_uncertainty(
     """
     require_rating_fit(fit, "error_against_uncertainty")
     test = checked_test(fit, test)
-    outcome = outcomes(fit, test)
+    return draw_errors(outcomes(fit, test), test, ci_prob, ax, bins)
+
+
+def draw_errors(outcome: Columns, test: Ratings, ci_prob: float, ax: "Axes | None", bins: int = 10) -> "Axes":
+    """Draw `error_against_uncertainty` from a fit's `outcome` on `test`."""
     points = _binned(outcome["rating_sd"], outcome["error"], test.user_codes, bins, root_mean_square)
     ax = _against_diagonal(ax, *points, ci_prob)
     label(ax, "Are errors as large as predicted?", "Predicted sd of the next rating", "RMSE of test ratings")
@@ -145,6 +152,15 @@ def _binned(
     masks = [group == number for number in np.unique(group)]
     centers = [summary(stated[mask], clusters[mask]).value for mask in masks]
     return np.array(centers), [summary(found[mask], clusters[mask]) for mask in masks]
+
+
+def _shares_against_diagonal(
+    ax: "Axes | None", stated: np.ndarray, found: list[Estimate], ci_prob: float, names: tuple[str, str, str]
+) -> "Axes":
+    ax = _against_diagonal(ax, stated, found, ci_prob)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    label(ax, *names)
+    return ax
 
 
 def _against_diagonal(ax: "Axes | None", stated: np.ndarray, found: list[Estimate], ci_prob: float) -> "Axes":
