@@ -55,6 +55,7 @@ class RatingFit(Fit):
 
     batch_cells: ClassVar[int] = 2**22  # pairs x draws that one call of a hook is given
     grid_cells: ClassVar[int] = 2**19  # users x items that are ranked at a time
+    axis_name: ClassVar[str] = "Rating"  # in plots
 
     ratings: Ratings
 

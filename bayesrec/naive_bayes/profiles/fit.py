@@ -57,6 +57,8 @@ class ProfilePosterior(RatingFit):
         What each opened page counts for.
     """
 
+    axis_name = "P(like)"
+
     weights: np.ndarray
     catalogue: Catalogue
     tempering: Tempering

@@ -48,7 +48,7 @@ def top_n(
     ax.hlines(rows, *ends, NEXT_RATING, lw=9, alpha=0.3, capstyle="round", label=f"Next rating: {interval}")
     _forest(ax, table["expected"], table, f"Expected rating: {interval}")
     label_rows(ax, list(table["title"]), f"Top {len(table)} for user {user}, by “{by}”")
-    ax.set_xlabel("Rating")
+    ax.set_xlabel(fit.axis_name)
     chances = ax.secondary_yaxis("right")
     chances.set_ticks(rows, [f"{chance:.0%}" for chance in table["p_top"]], usetex=False)
     chances.set_ylabel(f"P(among their best {len(table)})")

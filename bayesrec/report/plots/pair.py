@@ -53,7 +53,7 @@ def rating_distribution(
     ax.plot(expected, floor, "o", color=EXPECTED, markerfacecolor="white", markeredgewidth=1.8)
     ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= 1.1 * peak])
     ax.set_ylim(2 * floor, 1.1 * peak)
-    label(ax, f"User {user}, item {name}", "Rating", height)
+    label(ax, f"User {user}, item {name}", fit.axis_name, height)
     legend_below(ax)
     return ax
 
