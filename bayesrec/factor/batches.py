@@ -14,6 +14,7 @@ from bayesrec.runtime.simd import LANES
 
 # In partners summed: what it costs to start a segment, and to add it to one row.
 _SEGMENT_COST, _MEMBER_COST = 5.0, 1.5
+PADDING = 256  # zeros after the partners and the positions, which are read ahead
 _SETS = 2**LANES
 # For each set of lanes, written as bits: how many it has, and which.
 N_MEMBERS = np.array([lanes.bit_count() for lanes in range(_SETS)])
@@ -33,7 +34,7 @@ class Batches(NamedTuple):
     segments : int32 array (segments, 2)
         The lanes, as bits, and the number of partners.
     partners : int32 array
-    positions : int32 array (ratings,)
+    positions : int32 array (ratings + PADDING,)
         For each of `partners`, where its ratings by the segment's lanes stand in user order.
     """
 
@@ -52,12 +53,12 @@ class Batches(NamedTuple):
             rows,
             np.zeros((-(-len(rows) // LANES) + 1, 3), np.int64),
             np.empty((most_segments, 2), np.int32),
-            *np.empty((2, count), np.int32),
+            *np.zeros((2, count + PADDING), np.int32),
         )
         _fill(starts, partners, positions, np.full(n_partners, -1, np.int32), *batches)
         n_segments, n_listed, _ = batches.starts[-1]
         return batches._replace(
-            segments=batches.segments[:n_segments].copy(), partners=batches.partners[:n_listed]
+            segments=batches.segments[:n_segments].copy(), partners=batches.partners[: n_listed + PADDING]
         )
 
     def work(self, per_row: int) -> np.ndarray:

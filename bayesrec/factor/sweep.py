@@ -50,6 +50,7 @@ class RowSteps:
         most = max((len(grouping.counts) for grouping in layout.occasions.values()), default=0)
         self.summaries = tuple(np.ones((2, most + LANES), np.float32))
         n_users, n_items = len(layout.users.rows), len(layout.items.rows)
+        self.squared_errors = np.zeros(n_users)
         self.user_roots, self.item_roots = np.ones(n_users, np.float32), np.ones(n_items, np.float32)
         self.packed_users, self.packed_items = (
             Regressors.empty(n_users, rank),
@@ -83,6 +84,8 @@ class RowSteps:
                 ordinal_styles.draw_latent(keys[1], *users, *ratings, *cuts, styles, self.latent)
             elif link.user_noise:
                 gaussian_styles.draw_gaussian_styles(keys[0], *users, *ratings, prior, styles, self.latent)
+            else:
+                gaussian_styles.sum_squared_errors(*users, *ratings, self.squared_errors)
 
         self.team.run(part, self.by_ratings)
 
@@ -201,7 +204,7 @@ class Sweeper:
 
     def _draw_shared_noise(self, key: np.uint64) -> None:
         layout, priors, shared = self.problem.layout, self.problem.priors, self.state.styles
-        squares = gaussian_styles.total_squared_error(layout.starts, layout.observed, self.steps.scores)
+        squares = self.steps.squared_errors.sum()
         shape, rate = priors.noise_shape + len(layout.item_of) / 2, priors.noise_rate + squares / 2
         shared.rows[:] = shared.coefficients[:] = -0.5 * np.log(population.draw_gamma(key, shape, rate))
 

@@ -4,38 +4,34 @@ LLVM lowers each operation to what the processor has: AVX, or pairs of SSE or NE
 Loads and stores take flat offsets into C-contiguous arrays and check no bounds.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+
+from bayesrec.runtime.compiled import kernel
+from bayesrec.runtime.lowering import (
+    INT,
+    Vector,
+    accessing,
+    addressing,
+    floats,
+    intrinsic,
+    lanewise,
+    llvm_function,
+    repeated,
+    shuffled,
+)
 
 LANES = 8
 
 type Lanes = Any  # a vector, in kernels' annotations
 
-intrinsic: Any = extending.intrinsic  # kernels call these without their first argument
-
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
-
-
-class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("float32x8")
-
-
-_vector = _VectorType()
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector_type: Any) -> None:
-        super().__init__(manager, vector_type, _FLOATS)
+_FLOATS, _INTS = floats(LANES), ir.VectorType(INT, LANES)
+_vector = Vector(LANES)
 
 
 def padded(length: int) -> int:
@@ -43,114 +39,50 @@ def padded(length: int) -> int:
     return -(-length // LANES) * LANES
 
 
+@kernel
 def aligned_zeros(n_rows: int, width: int) -> np.ndarray:
     """Return a float32 matrix that starts on a cache line, so that no vector straddles two."""
     spare = np.zeros(n_rows * width + 16, np.float32)
-    start = -spare.ctypes.data % 64 // 4
+    start = -np.int64(spare.ctypes.data) % 64 // 4
     return spare[start : start + n_rows * width].reshape(n_rows, width)
 
 
-def _shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
-
-
-def _repeated(builder: Any, scalar: Any, count: int = LANES) -> Any:
-    single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, count), None), scalar, _INT(0))
-    return _shuffled(builder, single, single, [0] * count)
-
-
-def _as_vectors(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    return [
-        value if kind == _vector else _repeated(builder, context.cast(builder, value, kind, types.float32))
-        for kind, value in zip(signature.args, arguments, strict=True)
-    ]
-
-
 def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
-    """Type an operation on vectors; plain numbers among its arguments fill every lane."""
-    return _vector(*kinds), lambda *call: emit(call[1], *_as_vectors(*call))
-
-
-def _llvm(builder: Any, name: str, *arguments: Any) -> Any:
-    kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(arguments))
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f32"), arguments)
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.gep(data, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
-
-
-def _is_floats(array: Any) -> bool:
-    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+    return lanewise(emit, _vector, *kinds)
 
 
 @intrinsic
 def load(typer: Any, array: Any, offset: Any) -> Any:
     """Read eight numbers."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4, typ=_FLOATS)
-
-    return (_vector(array, offset), emit) if _is_floats(array) else None
+    return accessing(lambda builder, at: builder.load(at, align=4, typ=_FLOATS), _vector, array, offset)
 
 
 @intrinsic
 def load_one(typer: Any, array: Any, offset: Any) -> Any:
     """Read one number into every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _repeated(builder, builder.load(_address(context, builder, signature, arguments)))
-
-    return (_vector(array, offset), emit) if _is_floats(array) else None
-
-
-@intrinsic
-def load_two(typer: Any, array: Any, offset: Any) -> Any:
-    """Read two numbers, a and b, as a b a b a b a b."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        both = builder.load(_address(context, builder, signature, arguments), align=4, typ=ir.DoubleType())
-        return builder.bitcast(_repeated(builder, both, LANES // 2), _FLOATS)
-
-    return (_vector(array, offset), emit) if _is_floats(array) else None
-
-
-@intrinsic
-def load_four(typer: Any, array: Any, offset: Any) -> Any:
-    """Read four numbers, as a b c d a b c d."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        four = builder.load(address, align=4, typ=ir.VectorType(_FLOAT, 4))
-        # Unfenced, this and the next shuffle are merged into one that is slower than both.
-        return _llvm(builder, "arithmetic.fence", _shuffled(builder, four, four, [0, 1, 2, 3] * 2))
-
-    return (_vector(array, offset), emit) if _is_floats(array) else None
+    return accessing(lambda builder, at: repeated(builder, builder.load(at), LANES), _vector, array, offset)
 
 
 @intrinsic
 def store(typer: Any, array: Any, offset: Any, value: Any) -> Any:
-    """Write eight numbers."""
+    """Write a vector."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments)
-        builder.store(arguments[2], builder.bitcast(address, _FLOATS.as_pointer()), align=4)
+    def emit(builder: Any, address: Any, vector: Any) -> None:
+        builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=4)
 
-    return (types.void(array, offset, value), emit) if _is_floats(array) else None
+    return accessing(emit, types.void, array, offset, value)
 
 
 @intrinsic
 def prefetch(typer: Any, array: Any, offset: Any) -> Any:
     """Start fetching a cache line. An offset past the end is harmless."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    def emit(builder: Any, address: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), INT(0), INT(3), INT(1)])
 
-    return types.void(array, offset), emit
+    return addressing(emit, types.void, array, offset)
 
 
 @intrinsic
@@ -178,13 +110,13 @@ def if_less(typer: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any
 @intrinsic
 def sqrt(typer: Any, value: Any) -> Any:
     """Return the square roots."""
-    return _lanewise(lambda builder, lanes: _llvm(builder, "sqrt", lanes), value)
+    return _lanewise(lambda builder, lanes: llvm_function(builder, "sqrt", lanes), value)
 
 
 @intrinsic
 def magnitude(typer: Any, value: Any) -> Any:
     """Return the absolute values."""
-    return _lanewise(lambda builder, lanes: _llvm(builder, "fabs", lanes), value)
+    return _lanewise(lambda builder, lanes: llvm_function(builder, "fabs", lanes), value)
 
 
 @intrinsic
@@ -206,21 +138,11 @@ def total(typer: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = arguments[0]
         for half in (4, 2, 1):
-            low, high = (_shuffled(builder, lanes, lanes, list(range(at, at + half))) for at in (0, half))
+            low, high = (shuffled(builder, lanes, lanes, list(range(at, at + half))) for at in (0, half))
             lanes = builder.fadd(low, high)
-        return builder.extract_element(lanes, _INT(0))
+        return builder.extract_element(lanes, INT(0))
 
     return types.float32(value), emit
-
-
-def permutation(lanes: list[int]) -> Any:
-    """Return a function for kernels that picks these `lanes` of a vector."""
-
-    @intrinsic
-    def permuted(typer: Any, value: Any) -> Any:
-        return _lanewise(lambda builder, vector: _shuffled(builder, vector, vector, lanes), value)
-
-    return permuted
 
 
 @intrinsic
@@ -236,7 +158,7 @@ def transposed(typer: Any, rows: Any) -> Any:
         lines = cgutils.unpack_tuple(builder, arguments[0])
         for step, low, high in rounds:
             lines = [
-                _shuffled(builder, lines[at & ~step], lines[at | step], high if at & step else low)
+                shuffled(builder, lines[at & ~step], lines[at | step], high if at & step else low)
                 for at in range(LANES)
             ]
         return context.make_tuple(builder, rows, [lines[at] for at in (0, 2, 1, 3, 4, 6, 5, 7)])
@@ -251,26 +173,8 @@ def uniform_lanes(typer: Any, first_bits: Any, second_bits: Any, third_bits: Any
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         words = ir.Constant(ir.VectorType(ir.IntType(64), 4), None)
         for place, word in enumerate(arguments):
-            words = builder.insert_element(words, word, _INT(place))
+            words = builder.insert_element(words, word, INT(place))
         odd = builder.or_(builder.lshr(builder.bitcast(words, _INTS), _INTS([8] * LANES)), _INTS([1] * LANES))
         return builder.fmul(builder.sitofp(odd, _FLOATS), _FLOATS([2.0**-24] * LANES))
 
     return _vector(*[types.uint64] * 4), emit
-
-
-def _define(operators: tuple[Any, Any], instruction: str) -> None:
-    def emit(builder: Any, left: Any, right: Any) -> Any:
-        return getattr(builder, instruction)(left, right, flags=("contract",))
-
-    for symbol in operators:
-        type_callable(symbol)(
-            lambda context: lambda left, right: _vector if _vector in (left, right) else None
-        )
-        for kinds in ((_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)):
-            lower_builtin(symbol, *kinds)(_lanewise(emit)[1])
-
-
-_define((operator.add, operator.iadd), "fadd")
-_define((operator.sub, operator.isub), "fsub")
-_define((operator.mul, operator.imul), "fmul")
-_define((operator.truediv, operator.itruediv), "fdiv")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from bayesrec.factor.batches import Batches
+from bayesrec.factor.batches import PADDING, Batches
 
 
 def batched(rated):
@@ -24,8 +24,9 @@ def test_every_rating_is_listed_once_under_its_row_and_partner(seed):
             rows = [batches.rows[8 * batch + lane] for lane in range(8) if lanes >> lane & 1]
             found += [(row, partner) for partner in batches.partners[listed : listed + count] for row in rows]
             listed += count
-    assert sorted(batches.positions) == list(range(rated.sum()))
-    np.testing.assert_array_equal(np.argwhere(rated)[batches.positions], np.reshape(found, (-1, 2)))
+    positions = batches.positions[:-PADDING]
+    assert sorted(positions) == list(range(rated.sum()))
+    np.testing.assert_array_equal(np.argwhere(rated)[positions], np.reshape(found, (-1, 2)))
 
 
 def test_partners_in_common_are_listed_once():

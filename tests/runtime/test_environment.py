@@ -28,8 +28,14 @@ def test_kernels_run_where_no_cache_can_be_written():
     assert result.stdout == "2.0\n", result.stderr
 
 
-def test_vectors_work_on_a_processor_without_avx(tmp_path):
-    generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+@pytest.mark.parametrize("features", ["", "+avx512f"])
+def test_vectors_work_on_other_processors(tmp_path, features):
+    # Switched on and then off, AVX-512 gives its stacks of two vectors on any processor.
+    generic = os.environ | {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": features and f"{features},-avx",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
     tests = ["tests/runtime/test_normal.py", "tests/factor/test_conditionals.py", "-k", "normal.py or rows"]
     result = subprocess.run(
         [sys.executable, "-m", "pytest", *tests], env=generic, capture_output=True, text=True

@@ -88,9 +88,9 @@ def draw_gaussian_styles(
 
 
 @kernel
-def total_squared_error(starts: np.ndarray, observed: np.ndarray, scores: np.ndarray) -> float:
-    """Return the sum of squared errors of all ratings."""
-    result = 0.0
-    for user in range(len(starts) - 1):
-        result += _error_moments(starts[user], starts[user + 1], observed, scores, 1.0)[0]
-    return result
+def sum_squared_errors(
+    first: int, last: int, starts: np.ndarray, observed: np.ndarray, scores: np.ndarray, sums: np.ndarray
+) -> None:
+    """Fill in the `sums` of squared errors of users `first` to `last`."""
+    for user in range(first, last):
+        sums[user] = _error_moments(starts[user], starts[user + 1], observed, scores, 1.0)[0]

@@ -10,31 +10,31 @@ import numpy as np
 
 from bayesrec.factor.batches import MEMBERS, N_MEMBERS
 from bayesrec.runtime.compiled import inline, kernel
-from bayesrec.runtime.simd import (
-    LANES,
-    aligned_zeros,
-    load,
-    load_four,
-    load_one,
-    load_two,
-    padded,
+from bayesrec.runtime.simd import LANES, aligned_zeros, load, load_one, padded, prefetch, splat, store
+from bayesrec.runtime.stacks import (
+    DEPTH,
+    STACK,
+    empty_stack,
+    folded,
+    load_stack,
     permutation,
-    prefetch,
-    splat,
-    store,
+    picker,
+    stacked,
 )
 
 _CHUNK = 64  # partners that stay in the first-level cache while every tile passes over them
 _AHEAD = 32  # partners that are fetched before they are needed
 _PANEL = (_CHUNK + 2) * LANES  # eight columns of a chunk; not a power of two, which would clash in the cache
-# The scratch space holds the current block of columns swapped, the partners' terms, then every block.
-_TERMS, _FIRST_BLOCK = _PANEL, _PANEL + 2 * _CHUNK
+# The panels hold the current block of columns swapped, the roots, the biases times those, then every block.
+_ROOTS, _BIASES, _FIRST_BLOCK = _PANEL, 2 * _PANEL, 3 * _PANEL
 _STRIP = 4 * LANES  # columns that are multiplied by the targets at once
 
-# Five products of a vector's lanes give every pair once. No shuffle crosses the middle, which is slow.
+# Five products of a vector's lanes give every pair once: three within its halves, and two across them.
 _SWAPPED, _TURNED = [1, 0, 3, 2, 5, 4, 7, 6], [2, 3, 1, 0, 6, 7, 5, 4]
-_NEAR, _FAR = [0, 1, 2, 3, 5, 4, 7, 6], [2, 3, 0, 1, 7, 6, 5, 4]
-_swapped, _turned, _near, _far = map(permutation, (_SWAPPED, _TURNED, _NEAR, _FAR))
+_HIGH, _NEAR, _FAR = [4, 5, 6, 7, 4, 5, 6, 7], [0, 1, 2, 3, 1, 0, 3, 2], [2, 3, 0, 1, 3, 2, 1, 0]
+_swapped, _turned = map(permutation, (_SWAPPED, _TURNED))
+_high, _near, _far = map(picker, (_HIGH, _NEAR, _FAR))
+_first_pair, _second_pair, _third_pair, _fourth_pair = (picker([at, at + 1] * 4) for at in (0, 2, 4, 6))
 
 
 class Regressors(NamedTuple):
@@ -42,8 +42,8 @@ class Regressors(NamedTuple):
 
     Attributes
     ----------
-    factors : float32 array (rows, padded rank)
-        Each times the root of its row's weight.
+    factors : float32 array (rows + 1, padded rank)
+        Each times the root of its row's weight. The last row is blank.
     extras : float32 array (rows, 2)
         That root, and the bias.
     entries : int64 array (sums, 2)
@@ -58,22 +58,21 @@ class Regressors(NamedTuple):
     @classmethod
     def empty(cls, n_rows: int, rank: int) -> Self:
         """Make room for `n_rows` rows."""
-        return cls(aligned_zeros(n_rows, padded(rank)), np.zeros((n_rows, 2), np.float32), _entries(rank))
+        return cls(aligned_zeros(n_rows + 1, padded(rank)), np.zeros((n_rows, 2), np.float32), _entries(rank))
 
 
 def _entries(rank: int) -> np.ndarray:
     """Follow `add_segment` with indices in place of numbers."""
     blocks = np.arange(padded(rank)).reshape(-1, LANES)
     factors = np.where(blocks < rank, blocks, rank + 2)
+    bias = np.full(LANES, rank)
     vectors: list[tuple] = []
     for left in reversed(range(len(factors))):
         columns = factors[left]
-        low, high = np.tile(columns[:4], 2), np.tile(columns[4:], 2)
         vectors += [(columns, other) for other in (columns, columns[_SWAPPED], columns[_TURNED])]
-        vectors += [(high, low[_NEAR]), (high, low[_FAR]), (columns, np.full(LANES, rank))]
+        vectors += [(columns[_HIGH], columns[_NEAR]), (columns[_HIGH], columns[_FAR]), (columns, bias)]
         for pair in factors[left + 1 :].reshape(-1, 2):
             vectors += [(np.tile(pair, 4), other) for other in (columns, columns[_SWAPPED])]
-    bias = np.full(LANES, rank)
     vectors += [(bias, bias), *((bias + 1, columns) for columns in (*factors, bias))]
     first, second = np.transpose(vectors, (1, 0, 2)).reshape(2, -1)
     lines = np.maximum(first, second)
@@ -93,29 +92,31 @@ def pack(rows: np.ndarray, roots: np.ndarray, regressors: tuple) -> None:
 
 
 @inline
-def empty_panels(width: int) -> np.ndarray:
-    """Return the scratch space of `add_segment`."""
-    return np.zeros(_FIRST_BLOCK + (width + _STRIP - LANES) // LANES * _PANEL, np.float32)
+def empty_panels(width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scratch space of `add_segment`: panels that start on a cache line, and offsets."""
+    panels = aligned_zeros(1, _FIRST_BLOCK + (width + _STRIP - LANES) // LANES * _PANEL)
+    return panels, np.empty(_CHUNK + 1, np.int64)
 
 
 @inline
-def _add_to_members(sums: np.ndarray, lanes: int, at: int, vectors: tuple) -> None:
+def _add_to_members(sums: np.ndarray, lanes: int, at: int, stacks: tuple) -> None:
     for member in range(N_MEMBERS[lanes]):
         start = MEMBERS[lanes, np.uint64(member)] * sums.shape[1] + at
-        for vector in range(len(vectors)):
+        for vector in range(len(stacks)):
             place = start + vector * LANES
-            store(sums, place, load(sums, place) + vectors[vector])
+            store(sums, place, load(sums, place) + folded(stacks[vector]))
 
 
 @inline
 def _tile(panels: np.ndarray, lines: int, columns: int, count: int) -> tuple:
     """Multiply two panels. Two lines are mixed in each vector, which saves a third of the loads."""
-    zero = splat(0.0)
+    zero = empty_stack()
     tile = zero, zero, zero, zero, zero, zero, zero, zero
-    for at in range(0, count * LANES, LANES):
-        straight, swapped = load(panels, columns + at), load(panels, at)
-        first, second = load_two(panels, lines + at), load_two(panels, lines + at + 2)
-        third, fourth = load_two(panels, lines + at + 4), load_two(panels, lines + at + 6)
+    for at in range(0, count * LANES, STACK):
+        straight, swapped = load_stack(panels, columns + at), load_stack(panels, at)
+        place, stack = lines + at, load_stack(panels, lines + at)
+        first, second = _first_pair(panels, place, stack), _second_pair(panels, place, stack)
+        third, fourth = _third_pair(panels, place, stack), _fourth_pair(panels, place, stack)
         tile = (
             tile[0] + first * straight,
             tile[1] + first * swapped,
@@ -130,51 +131,53 @@ def _tile(panels: np.ndarray, lines: int, columns: int, count: int) -> tuple:
 
 
 @inline
-def _add_products(
-    sums: np.ndarray,
-    lanes: int,
-    regressors: tuple,
-    partners: np.ndarray,
-    start: int,
-    count: int,
-    panels: np.ndarray,
-) -> None:
-    """Add the Gram matrix of `count` partners, copying them to `panels` on the way."""
-    factors, extras, _ = regressors
-    width, zero, at = factors.shape[1], splat(0.0), 0
-    ahead, weight = min(start + _AHEAD, len(partners) - count), np.float32(0.0)
+def _stage(regressors: tuple, partners: np.ndarray, start: int, count: int, scratch: tuple) -> None:
+    """Note where `count` partners' factors are, and their roots and biases. A blank fills the last stack."""
+    (factors, extras, _), (panels, sources) = regressors, scratch
     for slot in range(count):
-        partner = np.uint32(partners[np.uint64(start + slot)])
-        root, bias = extras[partner, 0], extras[partner, 1]
-        panels[np.uint64(_TERMS + 2 * slot)], panels[np.uint64(_TERMS + 2 * slot + 1)] = root, root * bias
-        weight += root * root
+        partner = np.int64(partners[np.uint64(start + slot)])
+        root = load_one(extras, 2 * partner)
+        store(panels, _ROOTS + slot * LANES, root)
+        store(panels, _BIASES + slot * LANES, root * load_one(extras, 2 * partner + 1))
+        sources[slot] = partner * factors.shape[1]
+    store(panels, _ROOTS + count * LANES, splat(0.0))
+    sources[np.uint64(count)] = factors.size - factors.shape[1]
+
+
+@inline
+def _add_products(
+    sums: np.ndarray, lanes: int, factors: np.ndarray, later: tuple, count: int, scratch: tuple
+) -> None:
+    """Add the Gram matrix of the staged partners, copying them to the panels on the way."""
+    (partners, ahead), (panels, sources) = later, scratch
+    width, zero, at = factors.shape[1], empty_stack(), 0
     for left in range(width - LANES, -1, -LANES):
-        own = _FIRST_BLOCK + left // LANES * _PANEL
+        own, turn = _FIRST_BLOCK + left // LANES * _PANEL, ahead + left // LANES % DEPTH
         tile = zero, zero, zero, zero, zero, zero
-        for slot in range(count):
-            source = partners[np.uint64(start + slot)] * width + left
-            columns, low, high = (
-                load(factors, source),
-                load_four(factors, source),
-                load_four(factors, source + 4),
-            )
+        for slot in range(0, count, DEPTH):
+            first, last = sources[np.uint64(slot)] + left, sources[np.uint64(slot + DEPTH - 1)] + left
+            columns = stacked(load(factors, first), load(factors, last))
+            high = _high(factors, first, columns)
             tile = (
                 tile[0] + columns * columns,
                 tile[1] + columns * _swapped(columns),
                 tile[2] + columns * _turned(columns),
-                tile[3] + high * _near(low),
-                tile[4] + high * _far(low),
-                tile[5] + columns * load_one(panels, _TERMS + 2 * slot),
+                tile[3] + high * _near(factors, first, columns),
+                tile[4] + high * _far(factors, first, columns),
+                tile[5] + columns * load_stack(panels, _ROOTS + slot * LANES),
             )
             store(panels, own + slot * LANES, columns)
             store(panels, slot * LANES, _swapped(columns))
-            prefetch(factors, partners[np.uint64(ahead + slot)] * width + left)
+            prefetch(factors, partners[np.uint64(turn + slot)] * width + left)
         _add_to_members(sums, lanes, at, tile)
         at += len(tile) * LANES
         for other in range(own + _PANEL, _FIRST_BLOCK + width // LANES * _PANEL, _PANEL):
             _add_to_members(sums, lanes, at, _tile(panels, other, own, count))
             at += LANES * LANES
-    _add_to_members(sums, lanes, at, (splat(weight),))
+    weight = zero
+    for place in range(_ROOTS, _ROOTS + count * LANES, STACK):
+        weight += load_stack(panels, place) * load_stack(panels, place)
+    _add_to_members(sums, lanes, at, (weight,))
 
 
 @inline
@@ -183,28 +186,33 @@ def _add_targets(
 ) -> None:
     """Add one row's targets, less the biases of the partners in `panels`, times those partners."""
     positions, placed, count, step = ratings
-    zero, line = splat(0.0), (lane + 1) * sums.shape[1] - width - LANES
-    ahead = min(4 * _AHEAD, len(positions) - 1 - placed - (count - 1) * step)
+    zero, line = empty_stack(), (lane + 1) * sums.shape[1] - width - LANES
     for left in range(0, width, _STRIP):
-        strip, weighted = (zero, zero, zero, zero), np.float32(0.0)
-        for slot in range(count):
-            rating, at = placed + slot * step, _FIRST_BLOCK + left // LANES * _PANEL + slot * LANES
-            root, offset = panels[np.uint64(_TERMS + 2 * slot)], panels[np.uint64(_TERMS + 2 * slot + 1)]
-            target = targets[np.uint32(positions[np.uint64(rating)])] * root - offset
-            strip = (
-                strip[0] + target * load(panels, at),
-                strip[1] + target * load(panels, at + _PANEL),
-                strip[2] + target * load(panels, at + 2 * _PANEL),
-                strip[3] + target * load(panels, at + 3 * _PANEL),
+        strip, weighted = (zero, zero, zero, zero), zero
+        for slot in range(0, count, DEPTH):
+            first, last = placed + slot * step, placed + (slot + DEPTH - 1) * step
+            at, roots = (
+                _FIRST_BLOCK + left // LANES * _PANEL + slot * LANES,
+                load_stack(panels, _ROOTS + slot * LANES),
             )
-            weighted += target * root
-            prefetch(targets, positions[np.uint64(rating + ahead)])
+            target = stacked(
+                load_one(targets, positions[np.uint64(first)]), load_one(targets, positions[np.uint64(last)])
+            ) * roots - load_stack(panels, _BIASES + slot * LANES)
+            strip = (
+                strip[0] + target * load_stack(panels, at),
+                strip[1] + target * load_stack(panels, at + _PANEL),
+                strip[2] + target * load_stack(panels, at + 2 * _PANEL),
+                strip[3] + target * load_stack(panels, at + 3 * _PANEL),
+            )
+            weighted += target * roots
+            for rating in range(DEPTH):
+                prefetch(targets, positions[np.uint64(first + rating * step + 4 * _AHEAD)])
         for block in range(4):
             if left + block * LANES < width:
                 place = line + left + block * LANES
-                store(sums, place, load(sums, place) + strip[block])
+                store(sums, place, load(sums, place) + folded(strip[block]))
         if left == 0:
-            store(sums, line + width, load(sums, line + width) + weighted)
+            store(sums, line + width, load(sums, line + width) + folded(weighted))
 
 
 @inline
@@ -216,7 +224,7 @@ def add_segment(
     placed: int,
     regressors: tuple,
     targets: np.ndarray,
-    panels: np.ndarray,
+    scratch: tuple,
 ) -> tuple[int, int]:
     """Add a segment to the `sums` (lanes, sums) of its rows.
 
@@ -231,9 +239,10 @@ def add_segment(
         for at in range(0, count * n_members, 2 * LANES):
             prefetch(partners, listed + at + 6 * _CHUNK)
             prefetch(positions, placed + at + 12 * _CHUNK)
-        _add_products(sums, lanes, regressors, partners, listed, count, panels)
+        _stage(regressors, partners, listed, count, scratch)
+        _add_products(sums, lanes, regressors[0], (partners, listed + _AHEAD), count, scratch)
         for member in range(n_members):
             ratings = positions, placed + member, count, n_members
-            _add_targets(sums, MEMBERS[lanes, np.uint64(member)], width, ratings, targets, panels)
+            _add_targets(sums, MEMBERS[lanes, np.uint64(member)], width, ratings, targets, scratch[0])
         listed, placed = listed + count, placed + count * n_members
     return listed, placed

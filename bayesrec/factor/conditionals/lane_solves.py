@@ -8,7 +8,8 @@ import numpy as np
 
 from bayesrec.runtime.compiled import inline
 from bayesrec.runtime.normal import at_least
-from bayesrec.runtime.simd import LANES, Lanes, load, sqrt, store
+from bayesrec.runtime.simd import LANES, Lanes, aligned_zeros, load, sqrt, store
+from bayesrec.runtime.stacks import STACK, empty_stack, folded, load_stack
 
 _LEAST_PIVOT = 1e-6  # as a share of the diagonal: what float32 can still tell from zero
 _BLOCK = 4  # columns
@@ -17,7 +18,8 @@ _BLOCK = 4  # columns
 @inline
 def empty_system(size: int) -> np.ndarray:
     """Return a system with spare lines and columns, which blocks may run into."""
-    return np.zeros((size + _BLOCK, (size + _BLOCK) | 1, LANES), np.float32)
+    n_columns = (size + _BLOCK + 1) // 4 * 4 + 2  # an odd number of cache lines, so that lines do not clash
+    return aligned_zeros(size + _BLOCK, n_columns * LANES).reshape(size + _BLOCK, n_columns, LANES)
 
 
 @inline
@@ -33,21 +35,22 @@ def _less(three: tuple, others: tuple, times: Lanes) -> tuple:
 @inline
 def _subtract_earlier(system: np.ndarray, stride: int, line: int, own: int, at: int) -> None:
     """Take what the columns before `at` explain from three lines of the block with its top at `own`."""
-    first, second = _load_three(system, line + at, stride), _load_three(system, line + at + LANES, stride)
-    third = _load_three(system, line + at + 2 * LANES, stride)
-    fourth = _load_three(system, line + at + 3 * LANES, stride)
-    for inner in range(0, at, LANES):
-        earlier = _load_three(system, line + inner, stride)
-        first = _less(first, earlier, load(system, own + inner))
-        second = _less(second, earlier, load(system, own + stride + inner))
-        third = _less(third, earlier, load(system, own + 2 * stride + inner))
-        fourth = _less(fourth, earlier, load(system, own + 3 * stride + inner))
+    first = second = third = fourth = empty_stack(), empty_stack(), empty_stack()
+    for inner in range(0, at, STACK):
+        start = line + inner
+        earlier = (
+            load_stack(system, start),
+            load_stack(system, start + stride),
+            load_stack(system, start + 2 * stride),
+        )
+        first = _less(first, earlier, load_stack(system, own + inner))
+        second = _less(second, earlier, load_stack(system, own + stride + inner))
+        third = _less(third, earlier, load_stack(system, own + 2 * stride + inner))
+        fourth = _less(fourth, earlier, load_stack(system, own + 3 * stride + inner))
     for step in range(3):
-        place = line + step * stride + at
-        store(system, place, first[step])
-        store(system, place + LANES, second[step])
-        store(system, place + 2 * LANES, third[step])
-        store(system, place + 3 * LANES, fourth[step])
+        for column, change in enumerate((first[step], second[step], third[step], fourth[step])):
+            place = line + step * stride + at + column * LANES
+            store(system, place, load(system, place) + folded(change))
 
 
 @inline

@@ -10,7 +10,7 @@ from bayesrec.factor.conditionals.grams import add_segment, empty_panels
 from bayesrec.factor.conditionals.lane_solves import empty_system, factorize, solve_upper
 from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.normal import normals
-from bayesrec.runtime.simd import LANES, load, prefetch, splat, store, transposed
+from bayesrec.runtime.simd import LANES, aligned_zeros, load, prefetch, splat, store, transposed
 from bayesrec.runtime.streams import branch
 
 
@@ -94,7 +94,7 @@ def draw_rows(
     precisions, worlds, pulls = prior
     size, width, entries = rows.shape[1], regressors[0].shape[1], regressors[2]
     system, panels = empty_system(size), empty_panels(width)
-    sums, ordered = np.empty((LANES, len(entries)), np.float32), np.empty(len(entries), np.float32)
+    sums, ordered = aligned_zeros(LANES, len(entries)), np.empty(len(entries), np.float32)
     places, sds = np.empty(len(entries), np.int32), np.empty(LANES, np.float32)
     for at in range(len(entries)):
         places[at] = (entries[at, 0] * system.shape[1] + entries[at, 1]) * LANES
