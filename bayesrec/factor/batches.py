@@ -13,7 +13,7 @@ from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.simd import LANES
 
 # In partners summed: what it costs to start a segment, and to add it to one row.
-_SEGMENT_COST, _MEMBER_COST = 5.0, 1.5
+_SEGMENT_COST, _MEMBER_COST = 8.0, 2.0
 PADDING = 256  # zeros after the partners and the positions, which are read ahead
 _SETS = 2**LANES
 # For each set of lanes, written as bits: how many it has, and which.

@@ -1,4 +1,4 @@
-"""The normal distribution on vectors of eight lanes.
+"""The normal distribution on vectors and stacks.
 
 The polynomials are least-squares fits on Chebyshev nodes. Relative errors are at float32's rounding
 level, except for the quantile's 2e-5.
@@ -15,7 +15,6 @@ from bayesrec.runtime.simd import (
     if_less,
     magnitude,
     number_as_bits,
-    splat,
     sqrt,
     uniform_lanes,
 )
@@ -40,8 +39,9 @@ _MANTISSA = 2.0**23
 @inline
 def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
     """Evaluate an even number of coefficients, highest first, as two chains that overlap in time."""
-    square, odd, even = x * x, splat(coefficients[0]), splat(coefficients[1])
-    for index in range(2, len(coefficients), 2):
+    square = x * x
+    odd, even = square * coefficients[0] + coefficients[2], square * coefficients[1] + coefficients[3]
+    for index in range(4, len(coefficients), 2):
         odd, even = odd * square + coefficients[index], even * square + coefficients[index + 1]
     return odd * x + even
 

@@ -48,7 +48,12 @@ def aligned_zeros(n_rows: int, width: int) -> np.ndarray:
 
 
 def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
-    return lanewise(emit, _vector, *kinds)
+    """Type an operation that is as wide as the vectors among its arguments, so that it suits stacks too."""
+    return lanewise(emit, next((kind for kind in kinds if isinstance(kind, Vector)), _vector), *kinds)
+
+
+def _integers(vector: Any) -> Any:
+    return ir.VectorType(INT, vector.type.count)
 
 
 @intrinsic
@@ -122,13 +127,17 @@ def magnitude(typer: Any, value: Any) -> Any:
 @intrinsic
 def bits_as_number(typer: Any, value: Any) -> Any:
     """Read each lane's bits as an integer: nearly 2^23 (log2(value) + 127)."""
-    return _lanewise(lambda builder, lanes: builder.sitofp(builder.bitcast(lanes, _INTS), _FLOATS), value)
+    return _lanewise(
+        lambda builder, lanes: builder.sitofp(builder.bitcast(lanes, _integers(lanes)), lanes.type), value
+    )
 
 
 @intrinsic
 def number_as_bits(typer: Any, value: Any) -> Any:
     """Undo `bits_as_number`."""
-    return _lanewise(lambda builder, lanes: builder.bitcast(builder.fptosi(lanes, _INTS), _FLOATS), value)
+    return _lanewise(
+        lambda builder, lanes: builder.bitcast(builder.fptosi(lanes, _integers(lanes)), lanes.type), value
+    )
 
 
 @intrinsic
@@ -137,7 +146,7 @@ def total(typer: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = arguments[0]
-        for half in (4, 2, 1):
+        while half := lanes.type.count // 2:
             low, high = (shuffled(builder, lanes, lanes, list(range(at, at + half))) for at in (0, half))
             lanes = builder.fadd(low, high)
         return builder.extract_element(lanes, INT(0))

@@ -1,7 +1,7 @@
 """Stacks: as many vectors of eight lanes as fill a register, which is two with AVX-512 and one without.
 
 A sum over partners that takes `DEPTH` of them at a time, and is folded at the end, is written once and
-uses the whole of either register. Arithmetic and `store` work on stacks as they do on vectors.
+uses the whole of either register. What `simd` and `normal` do to a vector, they do to a stack too.
 """
 
 from typing import Any
@@ -41,9 +41,17 @@ def stacked(typer: Any, first: Any, last: Any) -> Any:
 
 
 @intrinsic
-def empty_stack(typer: Any) -> Any:
-    """Return zeros."""
-    return lanewise(lambda builder: ir.Constant(floats(STACK), None), _stack)
+def splat_stack(typer: Any, value: Any) -> Any:
+    """Fill every lane with one number."""
+    return lanewise(lambda builder, stack: stack, _stack, value)
+
+
+@intrinsic
+def stack_numbers(typer: Any) -> Any:
+    """Return 0, 1, 2 and so on."""
+    return lanewise(
+        lambda builder: ir.Constant(floats(STACK), [float(lane) for lane in range(STACK)]), _stack
+    )
 
 
 @intrinsic

@@ -14,11 +14,11 @@ from bayesrec.runtime.simd import LANES, aligned_zeros, load, load_one, padded, 
 from bayesrec.runtime.stacks import (
     DEPTH,
     STACK,
-    empty_stack,
     folded,
     load_stack,
     permutation,
     picker,
+    splat_stack,
     stacked,
 )
 
@@ -110,7 +110,7 @@ def _add_to_members(sums: np.ndarray, lanes: int, at: int, stacks: tuple) -> Non
 @inline
 def _tile(panels: np.ndarray, lines: int, columns: int, count: int) -> tuple:
     """Multiply two panels. Two lines are mixed in each vector, which saves a third of the loads."""
-    zero = empty_stack()
+    zero = splat_stack(0.0)
     tile = zero, zero, zero, zero, zero, zero, zero, zero
     for at in range(0, count * LANES, STACK):
         straight, swapped = load_stack(panels, columns + at), load_stack(panels, at)
@@ -150,7 +150,7 @@ def _add_products(
 ) -> None:
     """Add the Gram matrix of the staged partners, copying them to the panels on the way."""
     (partners, ahead), (panels, sources) = later, scratch
-    width, zero, at = factors.shape[1], empty_stack(), 0
+    width, zero, at = factors.shape[1], splat_stack(0.0), 0
     for left in range(width - LANES, -1, -LANES):
         own, turn = _FIRST_BLOCK + left // LANES * _PANEL, ahead + left // LANES % DEPTH
         tile = zero, zero, zero, zero, zero, zero
@@ -186,7 +186,7 @@ def _add_targets(
 ) -> None:
     """Add one row's targets, less the biases of the partners in `panels`, times those partners."""
     positions, placed, count, step = ratings
-    zero, line = empty_stack(), (lane + 1) * sums.shape[1] - width - LANES
+    zero, line = splat_stack(0.0), (lane + 1) * sums.shape[1] - width - LANES
     for left in range(0, width, _STRIP):
         strip, weighted = (zero, zero, zero, zero), zero
         for slot in range(0, count, DEPTH):

@@ -9,7 +9,7 @@ import numpy as np
 from bayesrec.runtime.compiled import inline
 from bayesrec.runtime.normal import at_least
 from bayesrec.runtime.simd import LANES, Lanes, aligned_zeros, load, sqrt, store
-from bayesrec.runtime.stacks import STACK, empty_stack, folded, load_stack
+from bayesrec.runtime.stacks import STACK, folded, load_stack, splat_stack
 
 _LEAST_PIVOT = 1e-6  # as a share of the diagonal: what float32 can still tell from zero
 _BLOCK = 4  # columns
@@ -35,7 +35,7 @@ def _less(three: tuple, others: tuple, times: Lanes) -> tuple:
 @inline
 def _subtract_earlier(system: np.ndarray, stride: int, line: int, own: int, at: int) -> None:
     """Take what the columns before `at` explain from three lines of the block with its top at `own`."""
-    first = second = third = fourth = empty_stack(), empty_stack(), empty_stack()
+    first = second = third = fourth = splat_stack(0.0), splat_stack(0.0), splat_stack(0.0)
     for inner in range(0, at, STACK):
         start = line + inner
         earlier = (

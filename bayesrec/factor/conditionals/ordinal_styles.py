@@ -5,7 +5,8 @@ import numpy as np
 from bayesrec.factor.conditionals.triangular import factorize, solve_lower, solve_upper
 from bayesrec.runtime import normal
 from bayesrec.runtime.compiled import inline, kernel
-from bayesrec.runtime.simd import LANES, Lanes, if_less, lane_numbers, load, load_one, splat, store, total
+from bayesrec.runtime.simd import LANES, Lanes, if_less, store, total
+from bayesrec.runtime.stacks import STACK, load_stack, splat_stack, stack_numbers, stacked
 from bayesrec.runtime.streams import branch, uniform
 
 # Rough information per rating. These shape the proposals and can't bias the draws.
@@ -32,11 +33,11 @@ def _fill_cutpoints(
 @inline
 def _bounds(levels: Lanes, scores: Lanes, cutpoints: np.ndarray, sharpness: float) -> tuple[Lanes, Lanes]:
     """Return the standardised ends of each rating's level."""
-    low, high = splat(-normal.FAR), load_one(cutpoints, 0)
+    low, high = splat_stack(-normal.FAR), splat_stack(cutpoints[0])
     for cut in range(len(cutpoints) - 1):
         passed = cut + 0.5
-        low = if_less(passed, levels, load_one(cutpoints, cut), low)
-        high = if_less(passed, levels, load_one(cutpoints, cut + 1), high)
+        low = if_less(passed, levels, cutpoints[np.uint64(cut)], low)
+        high = if_less(passed, levels, cutpoints[np.uint64(cut + 1)], high)
     return (low - scores) * sharpness, (high - scores) * sharpness
 
 
@@ -52,11 +53,11 @@ def _log_likelihood(
 ) -> tuple[float, float]:
     """Return the log likelihood and its slope in the log noise; leave the cutpoints' slopes in `sums`."""
     for cut in range(len(sums)):
-        store(sums, cut * LANES, splat(0.0))
-    logs = noise_slope = splat(0.0)
-    for at in range(start, end, LANES):
-        levels, real = load(observed, at), if_less(lane_numbers(), end - at, 1.0, 0.0)
-        low, high = _bounds(levels, load(scores, at) * real, cutpoints, sharpness)
+        store(sums, cut * STACK, splat_stack(0.0))
+    logs = noise_slope = splat_stack(0.0)
+    for at in range(start, end, STACK):
+        levels, real = load_stack(observed, at), if_less(stack_numbers(), end - at, 1.0, 0.0)
+        low, high = _bounds(levels, load_stack(scores, at) * real, cutpoints, sharpness)
         low_tail, low_density = normal.tail_and_density(low)
         high_tail, high_density = normal.tail_and_density(high)
         probability = normal.between(low, low_tail, high, high_tail)
@@ -73,17 +74,17 @@ def _log_likelihood(
                 if_less(cut - 0.5, levels, up, 0.0),
                 if_less(levels, cut + 1.5, 0.0 - down, 0.0),
             )
-            store(sums, cut * LANES, load(sums, cut * LANES) + beside)
+            store(sums, cut * STACK, load_stack(sums, cut * STACK) + beside)
     return total(logs), total(noise_slope)
 
 
 @inline
 def _count_up_to_levels(start: int, end: int, observed: np.ndarray, counts: np.ndarray) -> None:
     for level in range(len(counts)):
-        reached = splat(0.0)
-        for at in range(start, end, LANES):
+        reached = splat_stack(0.0)
+        for at in range(start, end, STACK):
             reached += if_less(
-                lane_numbers(), end - at, if_less(load(observed, at), level + 0.5, 1.0, 0.0), 0.0
+                stack_numbers(), end - at, if_less(load_stack(observed, at), level + 0.5, 1.0, 0.0), 0.0
             )
         counts[level] = total(reached)
 
@@ -152,7 +153,7 @@ def draw_ordinal_styles(
     slope, move, noise = np.empty(size), np.empty(size), np.empty(size + LANES, np.float32)
     cutpoints, sums = (
         np.full(len(signs) + 1, normal.FAR, np.float32),
-        np.empty((len(signs), LANES), np.float32),
+        np.empty((len(signs), STACK), np.float32),
     )
     for user in range(first, last):
         start, end, world, own_key = starts[user], starts[user + 1], worlds[user], branch(key, user)
@@ -178,7 +179,7 @@ def draw_ordinal_styles(
             for gap in range(n_gaps):
                 slope[gap] = 0.0
             for cut in range(len(signs)):
-                cut_slope = total(load(sums, cut * LANES)) * sharpness
+                cut_slope = total(load_stack(sums, cut * STACK)) * sharpness
                 for gap in range(n_gaps):
                     slope[gap] += signs[cut, gap] * gaps[gap] * cut_slope
             if size > n_gaps:
@@ -226,23 +227,24 @@ def draw_latent(
     """Draw each rating's latent value from its normal, truncated to its level (Albert and Chib, 1993)."""
     n_gaps = styles.shape[1] - 1
     style, gaps = np.empty(n_gaps), np.empty(n_gaps)
-    cutpoints, spill = np.full(len(signs) + 1, normal.FAR, np.float32), np.empty(LANES, np.float32)
+    cutpoints, spill = np.full(len(signs) + 1, normal.FAR, np.float32), np.empty(STACK, np.float32)
     for user in range(first, last):
         for gap in range(n_gaps):
             style[gap] = styles[user, gap]
         _fill_cutpoints(style, signs, center, gaps, cutpoints)
         end, noise = starts[user + 1], np.exp(styles[user, n_gaps])
-        for at in range(starts[user], end, LANES):
-            middle = load(scores, at)
-            low, high = _bounds(load(observed, at), middle, cutpoints, 1 / noise)
+        for at in range(starts[user], end, STACK):
+            middle = load_stack(scores, at)
+            low, high = _bounds(load_stack(observed, at), middle, cutpoints, 1 / noise)
             # Mirror a level above the score: small cumulative probabilities keep their digits.
             mirror = if_less(0.0, low + high, -1.0, 1.0)
             low, high = if_less(mirror, 0.0, 0.0 - high, low), if_less(mirror, 0.0, 0.0 - low, high)
             floor = normal.below(low, normal.tail_and_density(low)[0])
             ceiling = normal.below(high, normal.tail_and_density(high)[0])
-            deviate = normal.quantile(floor + normal.uniforms(key, at) * (ceiling - floor))
+            shares = stacked(normal.uniforms(key, at), normal.uniforms(key, at + LANES))
+            deviate = normal.quantile(floor + shares * (ceiling - floor))
             value = middle + normal.at_most(normal.at_least(deviate, low), high) * mirror * noise
-            if at + LANES <= end:
+            if at + STACK <= end:
                 store(latent, at, value)
             else:
                 store(spill, 0, value)
