@@ -14,6 +14,7 @@ from bayesrec.factor.conditionals import (
     scores,
 )
 from bayesrec.factor.conditionals.grams import Regressors
+from bayesrec.factor.conditionals.latent import draw_latent
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link
@@ -65,7 +66,7 @@ class RowSteps:
         """Score the ratings, then move the styles and draw the latent ratings."""
         layout, link, state = self.layout, self.link, self.state
         ratings = (layout.starts, layout.observed, self.scores)
-        cuts, styles = (link.gap_signs, link.center), state.styles.rows
+        cuts, styles = (link.anchor, link.center), state.styles.rows
 
         def part(*users: int) -> None:
             scores.score_ratings(
@@ -81,7 +82,7 @@ class RowSteps:
             if link.is_ordinal:
                 if link.n_personal:
                     ordinal_styles.draw_ordinal_styles(keys[0], *users, *ratings, *cuts, prior, styles)
-                ordinal_styles.draw_latent(keys[1], *users, *ratings, *cuts, styles, self.latent)
+                draw_latent(keys[1], *users, *ratings, *cuts, styles, self.latent)
             elif link.user_noise:
                 gaussian_styles.draw_gaussian_styles(keys[0], *users, *ratings, prior, styles, self.latent)
             else:

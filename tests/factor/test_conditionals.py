@@ -13,6 +13,7 @@ from bayesrec.factor.conditionals import (
     rows,
     scores,
 )
+from bayesrec.factor.conditionals.latent import draw_latent
 from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link
 from bayesrec.factor.state import RowPrior, StylePrior
@@ -129,10 +130,8 @@ def test_latent_ratings_are_truncated_normals_even_far_out():
     link, levels = Link(4, True, anchor=1, center=0.2), np.array([0, 1, 2, 3, 0, 3, 1, 2, 2])
     means, style = np.array([0.0, 0.3, -1, 1, 6, -6, 5, -4, 0.5]), np.log([0.7, 1.1, 0.8])
     layout, latent = copies_of(levels), tiled(np.zeros(9))
-    arguments = (layout.starts, layout.observed, tiled(means), link.gap_signs, link.center)
-    ordinal_styles.draw_latent(
-        stream_key(0), 0, COPIES, *arguments, floats(np.tile(style, (COPIES, 1))), latent
-    )
+    arguments = (layout.starts, layout.observed, tiled(means), link.anchor, link.center)
+    draw_latent(stream_key(0), 0, COPIES, *arguments, floats(np.tile(style, (COPIES, 1))), latent)
     edges = np.array([-np.inf, -0.5, 0.2, 1.3, np.inf])
     for draws, level, mean in zip(latent[:-STACK].reshape(COPIES, -1).T, levels, means, strict=True):
         law = stats.truncnorm(*(edges[level : level + 2] - mean) / 0.8, loc=mean, scale=0.8)
@@ -176,7 +175,7 @@ def test_styles_reach_the_posterior_that_importance_sampling_finds(link):
     for step in range(60):
         if link.is_ordinal:
             ordinal_styles.draw_ordinal_styles(
-                stream_key(step), *ratings, link.gap_signs, link.center, prior, drawn
+                stream_key(step), *ratings, link.anchor, link.center, prior, drawn
             )
         else:
             gaussian_styles.draw_gaussian_styles(stream_key(step), *ratings, prior, drawn, latent)

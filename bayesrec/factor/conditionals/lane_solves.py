@@ -101,6 +101,18 @@ def factorize(system: np.ndarray, size: int) -> None:
 
 
 @inline
+def solve_lower(system: np.ndarray, size: int) -> None:
+    """Overwrite line `size` with L⁻¹ times it."""
+    stride = system.shape[1] * LANES
+    result = size * stride
+    for line in range(size):
+        value = load(system, result + line * LANES)
+        for at in range(0, line * LANES, LANES):
+            value -= load(system, line * stride + at) * load(system, result + at)
+        store(system, result + line * LANES, value * load(system, line * (stride + LANES)))
+
+
+@inline
 def solve_upper(system: np.ndarray, size: int) -> None:
     """Overwrite line `size` with L⁻ᵀ times it."""
     stride = system.shape[1] * LANES

@@ -1,12 +1,16 @@
-"""Each user's cutpoints and noise, with latent ratings integrated out, then those latent ratings."""
+"""Each user's cutpoints and noise, with latent ratings integrated out.
+
+Eight users move at once. Arrays whose last axis is the lanes hold one of them in each.
+"""
 
 import numpy as np
 
-from bayesrec.factor.conditionals.triangular import factorize, solve_lower, solve_upper
+from bayesrec.factor.conditionals.cutpoints import bounds, fill_cutpoints, gather_styles
+from bayesrec.factor.conditionals.lane_solves import empty_system, factorize, solve_lower, solve_upper
 from bayesrec.runtime import normal
 from bayesrec.runtime.compiled import inline, kernel
-from bayesrec.runtime.simd import LANES, Lanes, if_less, store, total
-from bayesrec.runtime.stacks import STACK, load_stack, splat_stack, stack_numbers, stacked
+from bayesrec.runtime.simd import LANES, Lanes, if_less, load, magnitude, splat, sqrt, store, total
+from bayesrec.runtime.stacks import STACK, load_stack, splat_stack, stack_numbers
 from bayesrec.runtime.streams import branch, uniform
 
 # Rough information per rating. These shape the proposals and can't bias the draws.
@@ -18,46 +22,20 @@ _LOG_LIMIT = 20.0  # a proposal further out than e^±20 has no support
 
 
 @inline
-def _fill_cutpoints(
-    style: np.ndarray, signs: np.ndarray, center: float, gaps: np.ndarray, cutpoints: np.ndarray
-) -> None:
-    for gap in range(len(gaps)):
-        gaps[gap] = np.exp(style[gap])
-    for cut in range(len(signs)):
-        place = center
-        for gap in range(len(gaps)):
-            place += signs[cut, gap] * gaps[gap]
-        cutpoints[cut] = place
+def _rows(count: int) -> np.ndarray:
+    return np.zeros((count, LANES), np.float32)
 
 
 @inline
-def _bounds(levels: Lanes, scores: Lanes, cutpoints: np.ndarray, sharpness: float) -> tuple[Lanes, Lanes]:
-    """Return the standardised ends of each rating's level."""
-    low, high = splat_stack(-normal.FAR), splat_stack(cutpoints[0])
-    for cut in range(len(cutpoints) - 1):
-        passed = cut + 0.5
-        low = if_less(passed, levels, cutpoints[np.uint64(cut)], low)
-        high = if_less(passed, levels, cutpoints[np.uint64(cut + 1)], high)
-    return (low - scores) * sharpness, (high - scores) * sharpness
-
-
-@inline
-def _log_likelihood(
-    start: int,
-    end: int,
-    observed: np.ndarray,
-    scores: np.ndarray,
-    cutpoints: np.ndarray,
-    sharpness: float,
-    sums: np.ndarray,
-) -> tuple[float, float]:
-    """Return the log likelihood and its slope in the log noise; leave the cutpoints' slopes in `sums`."""
+def _log_likelihood(ratings: tuple, cutpoints: np.ndarray, lane: int, noise: float, scratch: tuple) -> float:
+    """Return a user's log likelihood, and leave its slopes in the cutpoints and log noise in `scratch`."""
+    (start, end, observed, scores), (sums, slopes) = ratings, scratch
     for cut in range(len(sums)):
         store(sums, cut * STACK, splat_stack(0.0))
     logs = noise_slope = splat_stack(0.0)
     for at in range(start, end, STACK):
         levels, real = load_stack(observed, at), if_less(stack_numbers(), end - at, 1.0, 0.0)
-        low, high = _bounds(levels, load_stack(scores, at) * real, cutpoints, sharpness)
+        low, high = bounds(levels, load_stack(scores, at) * real, cutpoints, lane, noise)
         low_tail, low_density = normal.tail_and_density(low)
         high_tail, high_density = normal.tail_and_density(high)
         probability = normal.between(low, low_tail, high, high_tail)
@@ -75,55 +53,95 @@ def _log_likelihood(
                 if_less(levels, cut + 1.5, 0.0 - down, 0.0),
             )
             store(sums, cut * STACK, load_stack(sums, cut * STACK) + beside)
-    return total(logs), total(noise_slope)
+    for cut in range(len(sums)):
+        slopes[cut, lane] = total(load_stack(sums, cut * STACK))
+    slopes[len(sums), lane] = total(noise_slope)
+    return total(logs)
 
 
 @inline
-def _count_up_to_levels(start: int, end: int, observed: np.ndarray, counts: np.ndarray) -> None:
+def _count_up_to_levels(start: int, end: int, observed: np.ndarray, counts: np.ndarray, lane: int) -> None:
     for level in range(len(counts)):
         reached = splat_stack(0.0)
         for at in range(start, end, STACK):
-            reached += if_less(
-                stack_numbers(), end - at, if_less(load_stack(observed, at), level + 0.5, 1.0, 0.0), 0.0
-            )
-        counts[level] = total(reached)
+            within = if_less(load_stack(observed, at), level + 0.5, 1.0, 0.0)
+            reached += if_less(stack_numbers(), end - at, within, 0.0)
+        counts[level, lane] = total(reached)
 
 
 @inline
-def _fill_curvature(
-    counts: np.ndarray, signs: np.ndarray, gaps: np.ndarray, n_ratings: int, curvature: np.ndarray
-) -> None:
-    """Guess the information in a user's ratings, from their level `counts` and the population's `gaps`."""
-    n_gaps = len(gaps)
+def _fill_curvature(counts: np.ndarray, anchor: int, prior: tuple, system: np.ndarray) -> None:
+    """Add to the prior's precision a guess at the information in ratings with these `counts`."""
+    precision, mean, gaps = prior
+    n_gaps, size, stride = len(counts) - 2, len(mean), system.shape[1] * LANES
+    n_ratings = load(counts, (n_gaps + 1) * LANES)
     noise = _NOISE_INFORMATION * n_ratings
     for gap in range(n_gaps):
-        line = 0.0
+        line = splat(0.0)
         for other in range(n_gaps):
-            moved = 0.0  # ratings beyond both gaps, whose cutpoints both gaps shift
-            if signs[n_gaps, gap] > 0 and signs[n_gaps, other] > 0:
-                moved = counts[n_gaps + 1] - counts[max(gap, other) + 1] * 0.5 - counts[max(gap, other)] * 0.5
-            elif signs[0, gap] < 0 and signs[0, other] < 0:
-                moved = counts[min(gap, other) + 1] * 0.5 + counts[min(gap, other)] * 0.5
-            entry = _SHIFT_INFORMATION * gaps[gap] * gaps[other] * moved
+            outer = (max(gap, other) if gap >= anchor else min(gap, other)) * LANES
+            moved = splat(0.0)  # ratings beyond both gaps, whose cutpoints both gaps shift
+            if (gap >= anchor) == (other >= anchor):
+                below = (load(counts, outer) + load(counts, outer + LANES)) * 0.5
+                moved = n_ratings - below if gap >= anchor else below
+            entry = _SHIFT_INFORMATION * load(gaps, gap * LANES) * load(gaps, other * LANES) * moved
             if other == gap:
-                entry += counts[gap + 1] - counts[gap]
-            curvature[gap, other] = entry
+                entry += load(counts, outer + LANES) - load(counts, outer)
+            store(system, gap * stride + other * LANES, entry)
             line += entry
-        if len(curvature) > n_gaps:
-            curvature[n_gaps, gap] = -_NOISE_LIKE_GAPS * line
-            noise += _NOISE_LIKE_GAPS**2 * line
-    if len(curvature) > n_gaps:
-        curvature[n_gaps, n_gaps] = noise
+        store(system, n_gaps * stride + gap * LANES, -_NOISE_LIKE_GAPS * line)
+        noise += _NOISE_LIKE_GAPS**2 * line
+    store(system, n_gaps * (stride + LANES), noise)
+    for row in range(size):
+        for column in range(row + 1):
+            at = row * stride + column * LANES
+            store(system, at, load(system, at) + load(precision, (row * size + column) * LANES))
 
 
 @inline
-def _shorten(vector: np.ndarray, limit: float) -> None:
-    squares = 0.0
-    for entry in range(len(vector)):
-        squares += vector[entry] ** 2
-    if squares > limit**2:
-        for entry in range(len(vector)):
-            vector[entry] *= limit / np.sqrt(squares)
+def _fill_style_slope(slopes: np.ndarray, anchor: int, sizes: np.ndarray, slope: np.ndarray) -> None:
+    """Turn `slopes` in the standardised cutpoints into the `slope` in the log gaps."""
+    noise_at = (len(sizes) - 1) * LANES
+    sharpness, above, below = 1.0 / load(sizes, noise_at), splat(0.0), splat(0.0)
+    for at in range(noise_at - LANES, anchor * LANES - 1, -LANES):
+        above += load(slopes, at + LANES)
+        store(slope, at, above * sharpness * load(sizes, at))
+    for at in range(0, anchor * LANES, LANES):
+        below -= load(slopes, at)
+        store(slope, at, below * sharpness * load(sizes, at))
+    store(slope, noise_at, load(slopes, noise_at + LANES))
+
+
+@inline
+def _add_prior(style: np.ndarray, prior: tuple, slope: np.ndarray) -> Lanes:
+    """Add the slope of the log prior to `slope`, and return the log prior."""
+    precision, mean, _ = prior
+    end, value = mean.size, splat(0.0)
+    for row in range(0, end, LANES):
+        pull = splat(0.0)
+        for at in range(0, end, LANES):
+            pull += load(precision, row * len(mean) + at) * (load(style, at) - load(mean, at))
+        store(slope, row, load(slope, row) - pull)
+        value -= 0.5 * pull * (load(style, row) - load(mean, row))
+    return value
+
+
+@inline
+def _drift_share(slope: np.ndarray, size: int) -> Lanes:
+    """Return the share of a whitened `slope` that a full step drifts along."""
+    squares = splat(0.0)
+    for at in range(0, size * LANES, LANES):
+        squares += load(slope, at) * load(slope, at)
+    return normal.at_most((_LONGEST_DRIFT + np.sqrt(size)) / sqrt(squares), 1.0)
+
+
+@inline
+def _take_prior(priors: tuple, world: int, prior: tuple, lane: int) -> None:
+    (precisions, _, means), (precision, mean, gaps) = priors, prior
+    for row in range(len(mean)):
+        mean[row, lane], gaps[row, lane] = means[world, row], np.exp(means[world, row])
+        for column in range(len(mean)):
+            precision[row * len(mean) + column, lane] = precisions[world, row, column]
 
 
 @kernel
@@ -134,9 +152,9 @@ def draw_ordinal_styles(
     starts: np.ndarray,
     observed: np.ndarray,
     scores: np.ndarray,
-    signs: np.ndarray,
+    anchor: int,
     center: float,
-    prior: tuple,
+    priors: tuple,
     styles: np.ndarray,
 ) -> None:
     """Move ``styles[first:last]`` by one preconditioned Langevin step each, with a Metropolis correction.
@@ -144,109 +162,60 @@ def draw_ordinal_styles(
     The step is the Crank-Nicolson one, which is always accepted where the target is Gaussian with the
     guessed curvature. Its length is random, so nothing needs tuning.
 
-    `signs` and `center` are the link's, and `prior` a StylePrior.
+    `anchor` and `center` are the link's, and `priors` a StylePrior.
     """
-    precisions, worlds, means = prior
-    n_gaps, size = styles.shape[1] - 1, means.shape[1]
-    curvature = np.zeros((size, size))
-    style, gaps, counts = np.empty(n_gaps + 1), np.empty(n_gaps), np.empty(n_gaps + 2)
-    slope, move, noise = np.empty(size), np.empty(size), np.empty(size + LANES, np.float32)
-    cutpoints, sums = (
-        np.full(len(signs) + 1, normal.FAR, np.float32),
-        np.empty((len(signs), STACK), np.float32),
-    )
-    for user in range(first, last):
-        start, end, world, own_key = starts[user], starts[user + 1], worlds[user], branch(key, user)
-        _count_up_to_levels(start, end, observed, counts)
-        for gap in range(n_gaps):
-            gaps[gap] = np.exp(means[world, gap])
-        _fill_curvature(counts, signs, gaps, end - start, curvature)
-        for row in range(size):
-            for column in range(row + 1):
-                curvature[row, column] += precisions[world, row, column]
-        factorize(curvature)
-        for at in range(0, size, LANES):
-            store(noise, at, normal.normals(own_key, 1 + at))
-        step = 0.02 + 1.3 * uniform(own_key, 0)
-        jitter = np.sqrt(step * (2.0 - step))
-        for entry in range(n_gaps + 1):
-            style[entry] = styles[user, entry]
-        log_ratio = 0.0
-        for proposed in range(2):
-            sharpness = np.exp(-style[n_gaps])
-            _fill_cutpoints(style, signs, center, gaps, cutpoints)
-            value, noise_slope = _log_likelihood(start, end, observed, scores, cutpoints, sharpness, sums)
-            for gap in range(n_gaps):
-                slope[gap] = 0.0
-            for cut in range(len(signs)):
-                cut_slope = total(load_stack(sums, cut * STACK)) * sharpness
-                for gap in range(n_gaps):
-                    slope[gap] += signs[cut, gap] * gaps[gap] * cut_slope
-            if size > n_gaps:
-                slope[n_gaps] = noise_slope
-            for row in range(size):
-                pull = 0.0
-                for column in range(size):
-                    pull += precisions[world, row, column] * (style[column] - means[world, column])
-                slope[row] -= pull
-                value -= 0.5 * pull * (style[row] - means[world, row])
-            solve_lower(curvature, slope)
-            _shorten(slope, _LONGEST_DRIFT + np.sqrt(size))
-            if proposed:
-                log_ratio += value
-                for entry in range(size):
-                    log_ratio -= 0.5 * ((move[entry] + step * slope[entry]) / jitter) ** 2
-            else:
-                log_ratio -= value
-                for entry in range(size):
-                    move[entry] = slope[entry] = step * slope[entry] + jitter * noise[entry]
-                    log_ratio += 0.5 * noise[entry] ** 2
-                solve_upper(curvature, slope)
-                for entry in range(size):
-                    style[entry] += slope[entry]
-                    if not abs(style[entry]) < _LOG_LIMIT:
-                        style[entry], log_ratio = 0.0, -np.inf
-        if np.log(uniform(own_key, 1)) < log_ratio:
+    length, size, worlds = styles.shape[1], priors[2].shape[1], priors[1]
+    prior, taken = (_rows(size * size), _rows(size), _rows(size)), np.full(LANES, -1)
+    style, sizes, cutpoints, counts = _rows(length), _rows(length), _rows(length + 1), _rows(length + 1)
+    system, move, steps, values = empty_system(size), _rows(size), _rows(1), _rows(1)
+    sums, slopes, slope = np.empty((length, STACK), np.float32), _rows(length + 1), system[size]
+    own_noise = np.empty(size + LANES, np.float32)
+    for group in range(first, last, LANES):
+        count = min(LANES, last - group)
+        for lane in range(count):
+            user = group + lane
+            if taken[lane] != worlds[user]:
+                taken[lane] = worlds[user]
+                _take_prior(priors, worlds[user], prior, lane)
+            _count_up_to_levels(starts[user], starts[user + 1], observed, counts, lane)
+            for at in range(0, size, LANES):
+                store(own_noise, at, normal.normals(branch(key, user), 1 + at))
             for entry in range(size):
-                styles[user, entry] = style[entry]
-
-
-@kernel
-def draw_latent(
-    key: np.uint64,
-    first: int,
-    last: int,
-    starts: np.ndarray,
-    observed: np.ndarray,
-    scores: np.ndarray,
-    signs: np.ndarray,
-    center: float,
-    styles: np.ndarray,
-    latent: np.ndarray,
-) -> None:
-    """Draw each rating's latent value from its normal, truncated to its level (Albert and Chib, 1993)."""
-    n_gaps = styles.shape[1] - 1
-    style, gaps = np.empty(n_gaps), np.empty(n_gaps)
-    cutpoints, spill = np.full(len(signs) + 1, normal.FAR, np.float32), np.empty(STACK, np.float32)
-    for user in range(first, last):
-        for gap in range(n_gaps):
-            style[gap] = styles[user, gap]
-        _fill_cutpoints(style, signs, center, gaps, cutpoints)
-        end, noise = starts[user + 1], np.exp(styles[user, n_gaps])
-        for at in range(starts[user], end, STACK):
-            middle = load_stack(scores, at)
-            low, high = _bounds(load_stack(observed, at), middle, cutpoints, 1 / noise)
-            # Mirror a level above the score: small cumulative probabilities keep their digits.
-            mirror = if_less(0.0, low + high, -1.0, 1.0)
-            low, high = if_less(mirror, 0.0, 0.0 - high, low), if_less(mirror, 0.0, 0.0 - low, high)
-            floor = normal.below(low, normal.tail_and_density(low)[0])
-            ceiling = normal.below(high, normal.tail_and_density(high)[0])
-            shares = stacked(normal.uniforms(key, at), normal.uniforms(key, at + LANES))
-            deviate = normal.quantile(floor + shares * (ceiling - floor))
-            value = middle + normal.at_most(normal.at_least(deviate, low), high) * mirror * noise
-            if at + STACK <= end:
-                store(latent, at, value)
-            else:
-                store(spill, 0, value)
-                for lane in range(end - at):
-                    latent[at + lane] = spill[lane]
+                move[entry, lane] = own_noise[entry]
+            steps[0, lane] = 0.02 + 1.3 * uniform(branch(key, user), 0)
+        gather_styles(styles, group, count, style)
+        _fill_curvature(counts, anchor, prior, system)
+        factorize(system, size)
+        step, log_ratio = load(steps, 0), splat(0.0)
+        jitter = sqrt(step * (2.0 - step))
+        for proposed in range(2):
+            fill_cutpoints(style, anchor, center, sizes, cutpoints)
+            for lane in range(count):
+                ratings, noise = (
+                    (starts[group + lane], starts[group + lane + 1], observed, scores),
+                    sizes[-1, lane],
+                )
+                values[0, lane] = _log_likelihood(ratings, cutpoints, lane, noise, (sums, slopes))
+            _fill_style_slope(slopes, anchor, sizes, slope)
+            log_ratio += (2 * proposed - 1) * (load(values, 0) + _add_prior(style, prior, slope))
+            solve_lower(system, size)
+            drift = step * _drift_share(slope, size)
+            if proposed:
+                for at in range(0, size * LANES, LANES):
+                    back = (load(move, at) + drift * load(slope, at)) / jitter
+                    log_ratio -= 0.5 * back * back
+                break
+            for at in range(0, size * LANES, LANES):
+                log_ratio += 0.5 * load(move, at) * load(move, at)
+                store(move, at, drift * load(slope, at) + jitter * load(move, at))
+                store(slope, at, load(move, at))
+            solve_upper(system, size)
+            for at in range(0, size * LANES, LANES):
+                moved = load(style, at) + load(slope, at)
+                store(style, at, if_less(magnitude(moved), _LOG_LIMIT, moved, 0.0))
+                log_ratio = if_less(magnitude(moved), _LOG_LIMIT, log_ratio, -np.inf)
+        store(values, 0, log_ratio)
+        for lane in range(count):
+            if np.log(uniform(branch(key, group + lane), 1)) < values[0, lane]:
+                for entry in range(size):
+                    styles[group + lane, entry] = style[entry, lane]
