@@ -1,8 +1,6 @@
 """From a table of cells to checked `Ratings`."""
 
-import warnings
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from bayesrec.data.ratings import Ratings, pair_keys
 from bayesrec.data.scale import Scale
 from bayesrec.data.table import Table
 from bayesrec.data.times import to_times
-from bayesrec.errors import DataWarning, InputError
+from bayesrec.errors import InputError
 from bayesrec.runtime.limits import require_choice
 
 LAYOUTS = ("long", "wide", "users_by_items", "items_by_users")
@@ -66,10 +64,9 @@ def ratings_from_table(
         lambda problem, row: (table if kept is None else table.rows(kept)).error(problem, row),
     )
     if n_blank:
-        warn(table, f"{n_blank:,} blank rating{'s' * (n_blank > 1)} left out as unrated.")
+        table.warn(f"{n_blank:,} blank rating{'s' * (n_blank > 1)} left out as unrated.")
     if n_repeats := len(table) - len(values):
-        warn(
-            table,
+        table.warn(
             f"{n_repeats:,} repeated rating{'s' * (n_repeats > 1)} left out (duplicates={duplicates!r}).",
         )
     return Ratings(users, items, user_codes, item_codes, values, times, scale)
@@ -90,12 +87,6 @@ def find_scale(
     if len(stray := scale.strays(values)):
         raise error(f"the rating {stray[0]:.10g} {scale.complaint}", int((values == stray[0]).argmax()))
     return scale
-
-
-def warn(table: Table, message: str) -> None:
-    """Say what was left out of `table`, pointing at the caller's own line."""
-    package = str(Path(__file__).parents[1] / "_")[:-1]
-    warnings.warn(f"{table.source}: {message}", DataWarning, stacklevel=2, skip_file_prefixes=(package,))
 
 
 def _locate(table: Table, columns: Mapping[str, Any]) -> dict[str, int]:

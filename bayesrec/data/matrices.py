@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.building import find_scale, ratings_from_table, warn
+from bayesrec.data.building import find_scale, ratings_from_table
 from bayesrec.data.cells import distinct_cells, id_column, is_blank, parse_numbers, to_ratings, typed_labels
 from bayesrec.data.ids import Ids
 from bayesrec.data.names import best_matches
@@ -44,7 +44,7 @@ def ratings_from_wide_table(table: Table, role: str, chosen: Any, levels: Any, m
     if position is None:
         labels = table.frame.index if table.source == "DataFrame" else pd.RangeIndex(len(table))
         if not table.has_header and _starts_with_counts(table, missing):
-            warn(table, "the first column counts each row's ratings, and was left out.")
+            table.warn("the first column counts each row's ratings, and was left out.")
             position = 0
     else:
         labels = pd.Index(id_column(table, position, role))

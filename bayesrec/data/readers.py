@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.building import ratings_from_table, warn
+from bayesrec.data.building import ratings_from_table
 from bayesrec.data.cells import distinct_cells, encode_ids, id_column, is_blank, parse_numbers
 from bayesrec.data.files import File, unpacked
 from bayesrec.data.names import id_matches
@@ -265,8 +265,7 @@ def _typed(table: Table, position: int) -> Any:
             return numbers[positions]
         if strays.sum() < np.isfinite(numbers)[positions].sum():
             row = int(strays.argmax())
-            warn(
-                table,
+            table.warn(
                 f"column {table.names[position]!r} is read as categories, because {texts[positions[row]]!r} "
                 f"in row {table.row_name(row)} is not a number. Correct or blank that cell to get numbers.",
             )

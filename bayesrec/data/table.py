@@ -1,15 +1,17 @@
 """A table of cells that knows where it came from, so that errors can name the file and the row."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
 from bayesrec.data.ids import quote_some
 from bayesrec.data.names import best_matches, normalized
-from bayesrec.errors import InputError
+from bayesrec.errors import DataWarning, InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ class Table:
         return self.frame.iloc[:, position]
 
     def rows(self, mask: Any) -> Self:
-        """Return the table with only the rows in `mask`."""
+        """Return the table with only the rows in `mask`, or in a slice."""
         return replace(self, frame=self.frame[mask])
 
     def without(self, position: int) -> Self:
@@ -83,6 +85,11 @@ class Table:
         """Return an error that names this table and, given its position, a row."""
         place = self.source if row is None else f"{self.source}, row {self.row_name(row)}"
         return InputError(f"{place}: {problem}")
+
+    def warn(self, message: str) -> None:
+        """Say what was left out of this table, pointing at the caller's own line."""
+        package = str(Path(__file__).parents[1] / "_")[:-1]
+        warnings.warn(f"{self.source}: {message}", DataWarning, stacklevel=2, skip_file_prefixes=(package,))
 
     def row_name(self, row: int) -> str:
         """Spell the row at a position as its owner knows it."""

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from bayesrec.data.delimited import HEAD_ROWS, gather, read_delimited
 from bayesrec.data.files import File, unpacked
 from bayesrec.data.heading import Content, Heading, find_heading
+from bayesrec.data.summaries import without_summary_columns, without_summary_rows
 from bayesrec.data.table import Table
 from bayesrec.errors import InputError
 from bayesrec.runtime.limits import require_memory
@@ -38,7 +39,11 @@ def read_table(
     """
     if not isinstance(path, str | os.PathLike):
         return Table.from_frame(path)
-    file = unpacked(path)
+    table = without_summary_rows(_read_file(unpacked(path), encoding, header, content))
+    return without_summary_columns(table) if content == "matrix" else table
+
+
+def _read_file(file: File, encoding: str, header: bool | None, content: Content) -> Table:
     start = file.start()
     require_memory(2 * file.size, f"Reading {file.name}", "Read a part of it.")
     if start.startswith(b"PAR1"):
