@@ -3,6 +3,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 
@@ -35,6 +36,10 @@ def test_lists_hold_unopened_pages_of_the_customers_topic(fit):
     assert lists["expected"].between(lists["lower"], lists["upper"]).all()
     assert (lists["lower"] < 0.5).all() and lists["known_item"].all()
     assert set(fit.recommend("ann", n=9)["item"]) == {"cup", "boot", "tent", "map"}
+
+
+def test_a_plotted_list_shows_probabilities_and_says_so(fit):
+    assert br.plots.top_n(fit, "ann", 2, ax=Figure().subplots()).get_xlabel() == "P(like)"
 
 
 def test_a_stranger_gets_even_odds(fit):
