@@ -60,8 +60,11 @@ class Scale:
 
     @property
     def like_threshold(self) -> float:
-        """The rating three quarters of the way up the scale: 4 on 1 to 5."""
-        return self.low + 0.75 * (self.high - self.low)
+        """The first rating from three quarters of the way up the scale: 4 on whole or half stars."""
+        bar = self.low + 0.75 * (self.high - self.low)
+        return next(
+            (level for level in self.levels or () if level >= bar - 1e-9 * (self.high - self.low)), bar
+        )
 
     def checked_threshold(self, like_threshold: float | None) -> float:
         """Return the lowest rating that counts as liked: the one given, or the default."""

@@ -96,3 +96,12 @@ def test_features():
 def test_an_outlier_leaves_the_other_values_apart():
     table = pd.DataFrame({"price": [*range(99), 1e12]})
     assert encode_features(table, Ids.from_labels(range(100))).matrix[:99].std() > 0.7
+
+
+@pytest.mark.parametrize(
+    ("levels", "liked"),
+    [(range(1, 6), 4), (np.arange(1, 11) / 2, 4), ([0, 1], 1), (np.arange(1, 6) / 10, 0.4)],
+)
+def test_the_least_liked_rating_is_a_level(levels, liked):
+    assert Scale.infer([], list(levels)).like_threshold == liked
+    assert Scale(-10, 10, None).like_threshold == 5
