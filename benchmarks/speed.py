@@ -1,6 +1,6 @@
 """Run the speed benchmarks, and write their table in docs/figures.md.
 
-    python benchmarks/speed.py                 # every group, in about an hour
+    python benchmarks/speed.py                 # every group, in 10 to 30 minutes
     python benchmarks/speed.py sweeps queries  # only these; the others keep their last results
 
 It needs Linux, the `benchmarks` extra, BAYESREC_DATA and an otherwise idle machine.

@@ -8,6 +8,8 @@ import smurff
 from measure import CORES, Timing, plain, rmse, row, split, timed, warm_up
 from scipy.sparse import coo_matrix
 
+from bayesrec.factor.layout import Layout
+
 CASES = [("1M", 32), ("1M", 64), ("u1", 32), ("MovieTweetings", 32), ("Jester", 32)]
 
 
@@ -41,15 +43,22 @@ def matrix_multiply_rate() -> float:
     return 2 * len(matrix) ** 3 / timed(lambda: matrix @ matrix, repeats=3).seconds
 
 
+def sweep_operations(train: Any, rank: int) -> float:
+    """Count half a Gram matrix for each partner summed, targets, scores and Cholesky factors."""
+    shape, size = (train.n_users, train.n_items), rank + 1
+    layout = Layout.of(train.user_codes, train.item_codes, shape, train.values, {})
+    summed = sum(int(side.segments[:, 1].sum()) for side in (layout.users, layout.items))
+    return summed * size * (size + 1) + 6 * len(train) * size + sum(shape) * size**3 / 3
+
+
 def run() -> Iterator[dict]:
     """Yield a row for each data set and rank."""
     warm_up()
     rate = matrix_multiply_rate()
     for name, rank in CASES:
         train = split(name)[0]
-        ours, size = our_sweep(train, rank, CORES), rank + 1
-        # Half a Gram matrix for each rating on each side, and a Cholesky factor for each row.
-        operations = 2 * len(train) * size * (size + 1) + (train.n_users + train.n_items) * size**3 / 3
+        ours = our_sweep(train, rank, CORES)
+        operations = sweep_operations(train, rank)
         note = (
             f"{operations / ours.seconds / rate:.0%} of the matrix-multiply rate ({rate / 1e9:.0f} GFLOP/s)"
         )

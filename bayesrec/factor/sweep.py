@@ -236,10 +236,10 @@ class _SharedPrior:
 
 
 def _shares(work: np.ndarray, n_threads: int) -> list[tuple[int, int]]:
-    """Cut tasks into ranges of about equal work, given the running total of their `work`, in ratings."""
-    # Waking a thread costs more than a small share; several large ones each make up for a slowed core.
-    n_parts = max(1, min(n_threads, int(work[-1]) // 5_000))
-    if n_parts > 1:
-        n_parts *= min(1 + int(work[-1]) // (60_000 * n_parts), 12)
-    inner = np.searchsorted(work, work[-1] * np.arange(1, n_parts) / n_parts)
+    """Cut tasks into ranges for threads to take in turn, given the running total of `work`, in ratings."""
+    # Waking a thread costs more than a small share. Shares shrink, so that threads finish close together.
+    n_threads = max(1, min(n_threads, int(work[-1]) // 5_000))
+    rounds = min(1 + int(work[-1]) // (60_000 * n_threads), 12) if n_threads > 1 else 1
+    ends = np.arange(rounds, 0, -1).repeat(n_threads).cumsum()
+    inner = np.searchsorted(work, work[-1] * ends[:-1] / ends[-1])
     return list(pairwise([0, *inner.tolist(), len(work) - 1]))

@@ -23,7 +23,7 @@ from bayesrec.runtime.stacks import (
 )
 
 _CHUNK = 64  # partners that stay in the first-level cache while every tile passes over them
-_AHEAD = 32  # partners that are fetched before they are needed
+_AHEAD = _CHUNK  # partners that are fetched before they are needed; a chunk is read a block at a time
 _PANEL = (_CHUNK + 2) * LANES  # eight columns of a chunk; not a power of two, which would clash in the cache
 # The panels hold the current block of columns swapped, the roots, the biases times those, then every block.
 _ROOTS, _BIASES, _FIRST_BLOCK = _PANEL, 2 * _PANEL, 3 * _PANEL
@@ -206,7 +206,7 @@ def _add_targets(
             )
             weighted += target * roots
             for rating in range(DEPTH):
-                prefetch(targets, positions[np.uint64(first + rating * step + 4 * _AHEAD)])
+                prefetch(targets, positions[np.uint64(first + rating * step + 3 * _AHEAD)])
         for block in range(4):
             if left + block * LANES < width:
                 place = line + left + block * LANES
