@@ -11,22 +11,26 @@ from scipy.sparse import coo_matrix
 from bayesrec.factor.layout import Layout
 
 CASES = [("1M", 32), ("1M", 64), ("u1", 32), ("MovieTweetings", 32), ("Jester", 32)]
+ROUNDS = 10  # the contenders take turns, so that a busy spell of the machine slows them all
 
 
-def our_sweep(train: Any, rank: int, cores: int) -> Timing:
-    """Time a sweep as the difference between a longer and a shorter call of `fit`."""
+def our_sweep(train: Any, rank: int, cores: int) -> Iterator[Timing]:
+    """Yield the time of a sweep, from the fastest longer and shorter calls of `fit` so far."""
     sweeps = int(0.6e11 / (rank**2 * (len(train) + 30 * (train.n_users + train.n_items))))
 
     def fit(tune: int) -> Timing:
         options = {"draws": 1, "thin": 1, "chains": 1, "cores": cores, "random_seed": 0}
-        return timed(lambda: plain(rank).fit(train, tune=tune, **options), repeats=3)
+        return timed(lambda: plain(rank).fit(train, tune=tune, **options))
 
-    short, long = fit(10), fit(10 + sweeps)
-    return long._replace(seconds=(long.seconds - short.seconds) / sweeps)
+    short = long = np.inf
+    while True:
+        short, latest = min(short, fit(10).seconds), fit(10 + sweeps)
+        long = min(long, latest.seconds)
+        yield Timing((long - short) / sweeps, latest.peak_mb)
 
 
-def smurff_sweep(train: Any, rank: int) -> float:
-    """Time SMURFF's steps, with normal priors, adaptive noise and no test set."""
+def smurff_sweep(train: Any, rank: int) -> Iterator[Timing]:
+    """Yield the fastest so far of SMURFF's steps, with normal priors, adaptive noise and no test set."""
     matrix = coo_matrix((train.values - train.values.mean(), (train.user_codes, train.item_codes)))
     session = smurff.TrainSession(
         num_latent=rank, num_threads=CORES, burnin=100, nsamples=1, seed=0, verbose=0
@@ -34,7 +38,10 @@ def smurff_sweep(train: Any, rank: int) -> float:
     session.setTrain(matrix, smurff.AdaptiveNoise())
     session.init()
     session.step()
-    return timed(lambda: [session.step() for _ in range(3)], repeats=3).seconds / 3
+    fastest = np.inf
+    while True:
+        fastest = min(fastest, timed(lambda: [session.step() for _ in range(3)]).seconds / 3)
+        yield Timing(fastest)
 
 
 def matrix_multiply_rate() -> float:
@@ -57,14 +64,13 @@ def run() -> Iterator[dict]:
     rate = matrix_multiply_rate()
     for name, rank in CASES:
         train = split(name)[0]
-        ours = our_sweep(train, rank, CORES)
-        operations = sweep_operations(train, rank)
-        note = (
-            f"{operations / ours.seconds / rate:.0%} of the matrix-multiply rate ({rate / 1e9:.0f} GFLOP/s)"
-        )
-        if name == "1M":
-            note += f"; two cores are {our_sweep(train, rank, 1).seconds / ours.seconds:.2f}x one"
-        yield row(f"Plain sweep, {name}, rank {rank}", ours, "SMURFF", smurff_sweep(train, rank), note)
+        clocks = our_sweep(train, rank, CORES), our_sweep(train, rank, 1), smurff_sweep(train, rank)
+        for _ in range(ROUNDS):
+            ours, alone, peer = map(next, clocks)
+        share = sweep_operations(train, rank) / ours.seconds / rate
+        note = f"{share:.0%} of the matrix-multiply rate ({rate / 1e9:.0f} GFLOP/s)"
+        note += f"; two cores are {alone.seconds / ours.seconds:.2f}x one"
+        yield row(f"Plain sweep, {name}, rank {rank}", ours, "SMURFF", peer.seconds, note)
 
 
 def smurff_rmse(name: str, rank: int = 32) -> float:

@@ -1,6 +1,8 @@
 """One Gibbs sweep: the order of the conditionals, and the scratch space they share."""
 
+from collections.abc import Sequence
 from itertools import pairwise
+from operator import call
 
 import numpy as np
 
@@ -62,8 +64,13 @@ class RowSteps:
             _shares(side.work(24 + rank), team.size) for side in (layout.users, layout.items)
         )
 
-    def draw_styles_and_latent(self, keys: np.ndarray, prior: StylePrior) -> None:
-        """Score the ratings, then move the styles and draw the latent ratings."""
+    def draw_styles_and_latent(
+        self, keys: np.ndarray, prior: StylePrior, alongside: Sequence[tuple] = ()
+    ) -> None:
+        """Score the ratings, then move the styles and draw the latent ratings.
+
+        The threads also make the calls in `alongside`, each a function and its arguments.
+        """
         layout, link, state = self.layout, self.link, self.state
         ratings = (layout.starts, layout.observed, self.scores)
         cuts, styles = (link.anchor, link.center), state.styles.rows
@@ -88,7 +95,7 @@ class RowSteps:
             else:
                 gaussian_styles.sum_squared_errors(*users, *ratings, self.squared_errors)
 
-        self.team.run(part, self.by_ratings)
+        self.team.run(call, [*alongside, *((part, *users) for users in self.by_ratings)])
 
     def draw_effects(self, keys: np.ndarray, prior: RowPrior, sd_scale: float | None = None) -> None:
         """Draw occasions' effects with the users' biases and, given its prior's scale, their sd."""
@@ -159,18 +166,19 @@ class Sweeper:
         keys = sweep_keys(self.key, number)
         carry = CARRY if number >= _SETTLING_SWEEPS else 0.0
         if learnt:
-            steps.draw_styles_and_latent(keys[0:2], self._style_prior())
+            wishart = problem.priors.wishart(
+                problem.priors.row_variances(problem.rank, state.factor_scale[0])
+            )
+            # Given the rows, their priors are independent of the styles, so the two share a phase.
+            row_priors = [
+                (side.draw, keys[at : at + 3], *wishart, carry)
+                for side, at in zip(self.sides, (6, 9), strict=True)
+            ]
+            steps.draw_styles_and_latent(keys[0:2], self._style_prior(), row_priors)
             self._draw_style_population(keys[2:4])
             if not link.is_ordinal and not link.user_noise:
                 self._draw_shared_noise(keys[4])
             steps.weigh_users()
-            wishart = problem.priors.wishart(
-                problem.priors.row_variances(problem.rank, state.factor_scale[0])
-            )
-            self.team.run(
-                _SharedPrior.draw,
-                [(self.sides[0], keys[6:9], *wishart, carry), (self.sides[1], keys[9:12], *wishart, carry)],
-            )
             self._draw_factor_scale(keys[5], *wishart)
             steps.draw_effects(keys[14:18], self.sides[0].row_prior, problem.priors.day_sd)
         steps.draw_users(keys[12], self.sides[0].row_prior, carry)
