@@ -29,7 +29,7 @@ N = 10
 EASE_SETTINGS = list(product((1, 4), (100, 200, 400, 800, 1600)))  # lowest rating seen, penalty
 MOVIELENS = {"u1": ("ml-100k/u1.base", "ml-100k/u1.test"), "1m": ("ml-1m/train.csv.gz", "ml-1m/test.csv.gz")}
 SHORT_RUN = {"chains": 2, "tune": 60, "draws": 50, "thin": 2}
-LOOP_USERS, LOOP_ITEMS, LOOP_START, LOOP_ROUNDS, LOOP_WORLDS = 60, 400, 2, 20, 4
+LOOP_USERS, LOOP_ITEMS, LOOP_START, LOOP_ROUNDS, LOOP_WORLDS = 60, 400, 2, 20, 20
 
 
 def ease_ndcg(train: br.Ratings, test: br.Ratings, lowest: float, penalty: float) -> float:
