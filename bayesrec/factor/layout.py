@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesrec.data.ratings import group_rows
 from bayesrec.factor.batches import Batches
-from bayesrec.runtime.stacks import STACK
+from bayesrec.runtime.stacks import WIDEST_STACK
 
 
 class Grouping(NamedTuple):
@@ -37,7 +37,7 @@ class Layout:
     starts : int64 array (users + 1,)
         User u's ratings are ``starts[u]:starts[u + 1]``.
     item_of : int32 array (ratings,)
-    observed : float32 array (ratings + STACK,)
+    observed : float32 array (ratings + WIDEST_STACK,)
         Padded, so that a stack can be read from any rating on.
     occasions : dict
         For each kind of occasion that has effects.
@@ -63,7 +63,7 @@ class Layout:
         user_starts, order = group_rows(users, shape[0])
         users, items = users[order].astype(np.int32, copy=False), items[order].astype(np.int32, copy=False)
         item_starts, positions = group_rows(items, shape[1])
-        padded = np.zeros(len(order) + STACK, np.float32)
+        padded = np.zeros(len(order) + WIDEST_STACK, np.float32)
         padded[: len(order)] = observed[order]
         return cls(
             user_starts,

@@ -25,6 +25,7 @@ from bayesrec.runtime.simd import LANES
 _, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 DEPTH = 2 if "+avx512f" in _FEATURES else 1
 STACK = DEPTH * LANES
+WIDEST_STACK = 2 * LANES  # pads arrays that may be sent to another processor
 
 _stack = Vector(STACK)
 

@@ -17,7 +17,7 @@ from bayesrec.factor.conditionals.latent import draw_latent
 from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link
 from bayesrec.factor.state import RowPrior, StylePrior
-from bayesrec.runtime.stacks import STACK
+from bayesrec.runtime.stacks import WIDEST_STACK
 from bayesrec.runtime.streams import stream_key
 
 COPIES = 4000
@@ -38,7 +38,7 @@ def copies_of(observed, day_numbers=None):
 
 
 def tiled(values):
-    return floats(np.r_[np.tile(values, COPIES), np.zeros(STACK)])
+    return floats(np.r_[np.tile(values, COPIES), np.zeros(WIDEST_STACK)])
 
 
 def assert_gaussian(draws, mean, covariance):
@@ -123,7 +123,7 @@ def test_scores(rank):
         0, COPIES, layout.starts, layout.item_of, users, items, scores.factors_of(users), found
     )
     wanted = users[:, :-1] @ items[:, :-1].T + users[:, -1:] + items[:, -1]
-    np.testing.assert_allclose(found[:-STACK], wanted.ravel(), atol=1e-5)
+    np.testing.assert_allclose(found[:-WIDEST_STACK], wanted.ravel(), atol=1e-5)
 
 
 def test_latent_ratings_are_truncated_normals_even_far_out():
@@ -133,7 +133,7 @@ def test_latent_ratings_are_truncated_normals_even_far_out():
     arguments = (layout.starts, layout.observed, tiled(means), link.anchor, link.center)
     draw_latent(stream_key(0), 0, COPIES, *arguments, floats(np.tile(style, (COPIES, 1))), latent)
     edges = np.array([-np.inf, -0.5, 0.2, 1.3, np.inf])
-    for draws, level, mean in zip(latent[:-STACK].reshape(COPIES, -1).T, levels, means, strict=True):
+    for draws, level, mean in zip(latent[:-WIDEST_STACK].reshape(COPIES, -1).T, levels, means, strict=True):
         law = stats.truncnorm(*(edges[level : level + 2] - mean) / 0.8, loc=mean, scale=0.8)
         assert stats.kstest(draws, law.cdf).pvalue > 1e-3
 
