@@ -62,9 +62,11 @@ class Scale:
     def like_threshold(self) -> float:
         """The first rating from three quarters of the way up the scale: 4 on whole or half stars."""
         bar = self.low + 0.75 * (self.high - self.low)
-        return next(
-            (level for level in self.levels or () if level >= bar - 1e-9 * (self.high - self.low)), bar
-        )
+        return next((level for level in self.levels or () if self.reaches(level, bar)), bar)
+
+    def reaches(self, values: Any, bar: float) -> Any:
+        """Tell which of `values` are at least `bar`, forgiving rounding."""
+        return values >= bar - 1e-9 * (self.high - self.low)
 
     def checked_threshold(self, like_threshold: float | None) -> float:
         """Return the lowest rating that counts as liked: the one given, or the default."""

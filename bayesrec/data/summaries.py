@@ -69,7 +69,9 @@ def _borne_out(labels: list[str], lines: Iterable[np.ndarray]) -> bool:
     for line in lines:
         data, shown = np.split(line, [-len(labels)])
         data = data[np.isfinite(data)]
-        for label, value in zip(labels, shown, strict=False) if len(data) > 1 else ():
+        if len(data) < 2:
+            continue
+        for label, value in zip(labels, shown, strict=True):
             exact = _STATISTICS[normalized(label)](data)
             digits = len(np.format_float_positional(value).partition(".")[2])
             if np.isclose(value, exact, atol=0.5 * 10.0**-digits):

@@ -41,7 +41,7 @@ def score_kind(fit: RatingFit) -> str:
 
 def are_liked(ratings: Ratings, like_threshold: float) -> np.ndarray:
     """Return which ratings reach `like_threshold`, forgiving rounding."""
-    return ratings.values >= like_threshold - 1e-9 * (ratings.scale.high - ratings.scale.low)
+    return ratings.scale.reaches(ratings.values, like_threshold)
 
 
 def checked_test(fit: RatingFit, test: Any) -> Ratings:

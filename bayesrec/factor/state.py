@@ -58,10 +58,11 @@ class RowPrior(NamedTuple):
         if len(covariates) < covariates.shape[1]:  # the cheaper order
             pulls = (covariates @ coefficients @ precisions).astype(np.float32)
         else:
+            covariates = covariates.astype(np.float32, copy=False)
             pulls = np.empty((len(precisions), len(covariates), precisions.shape[-1]), np.float32)
             for weights, out in zip((coefficients @ precisions).astype(np.float32), pulls, strict=True):
                 # Unlike @, this uses BLAS even for a single covariate.
-                np.dot(covariates.astype(np.float32, copy=False), weights, out=out)
+                np.dot(covariates, weights, out=out)
         return cls(
             precisions.astype(np.float32, order="C"),
             worlds_of(len(precisions), len(covariates)),

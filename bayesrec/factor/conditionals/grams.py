@@ -92,7 +92,7 @@ def pack(rows: np.ndarray, roots: np.ndarray, regressors: tuple) -> None:
 
 
 @inline
-def empty_panels(width: int) -> tuple[np.ndarray, np.ndarray]:
+def empty_scratch(width: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the scratch space of `add_segment`: panels that start on a cache line, and offsets."""
     panels = aligned_zeros(1, _FIRST_BLOCK + (width + _STRIP - LANES) // LANES * _PANEL)
     return panels, np.empty(_CHUNK + 1, np.int64)

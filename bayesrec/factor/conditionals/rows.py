@@ -6,7 +6,7 @@ weight that all of the row's ratings share, so that rows can share the sums over
 
 import numpy as np
 
-from bayesrec.factor.conditionals.grams import add_segment, empty_panels
+from bayesrec.factor.conditionals.grams import add_segment, empty_scratch
 from bayesrec.factor.conditionals.lane_solves import empty_system, factorize, solve_upper
 from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.normal import normals
@@ -93,7 +93,7 @@ def draw_rows(
     order, starts = batches[:2]
     precisions, worlds, pulls = prior
     size, width, entries = rows.shape[1], regressors[0].shape[1], regressors[2]
-    system, panels = empty_system(size), empty_panels(width)
+    system, scratch = empty_system(size), empty_scratch(width)
     sums, ordered = aligned_zeros(LANES, len(entries)), np.empty(len(entries), np.float32)
     places, sds = np.empty(len(entries), np.int32), np.empty(LANES, np.float32)
     for at in range(len(entries)):
@@ -113,7 +113,7 @@ def draw_rows(
             _start_from_prior(sums, lane, ordered, pulls, row, width, sds[lane] * sds[lane])
         listed, placed = starts[batch, 1], starts[batch, 2]
         for segment in range(starts[batch, 0], starts[batch + 1, 0]):
-            listed, placed = add_segment(sums, batches, segment, listed, placed, regressors, targets, panels)
+            listed, placed = add_segment(sums, batches, segment, listed, placed, regressors, targets, scratch)
         _spread_over_lanes(sums, places, system)
         factorize(system, size)
         own_key, spread = branch(key, batch * LANES), load(sds, 0) * np.sqrt(1.0 - carry * carry)
