@@ -23,7 +23,7 @@ from scipy import linalg
 
 import bayesrec as br
 from bayesrec.evaluation.estimates import clustered_mean
-from bayesrec.posterior.policies import POLICIES
+from bayesrec.rating.policies import POLICIES
 
 N = 10
 EASE_SETTINGS = list(product((1, 4), (100, 200, 400, 800, 1600)))  # lowest rating seen, penalty

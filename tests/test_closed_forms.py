@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesrec as br
-from bayesrec.posterior.pairs import Pairs
+from bayesrec.ranking.pairs import Pairs
 
 MODELS = {
     "naive Bayes": br.NaiveBayesCF(),

@@ -184,7 +184,7 @@ def similar(
 
 def require_policy(by: str) -> None:
     """Refuse an unknown policy before the fit."""
-    from bayesrec.posterior.policies import POLICIES
+    from bayesrec.rating.policies import POLICIES
     from bayesrec.runtime.limits import require_choice
 
     require_choice("--by", by, POLICIES)

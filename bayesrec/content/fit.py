@@ -13,12 +13,14 @@ from bayesrec.content.gaussian import Gaussian, rows_of
 from bayesrec.content.model import ContentRegression, Design
 from bayesrec.content.rounding import Rounding
 from bayesrec.data.ratings import Ratings
-from bayesrec.posterior.eligibility import distinct_ids
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
-from bayesrec.posterior.pairs import Pairs
-from bayesrec.posterior.predictive import Predictive
-from bayesrec.posterior.rating_fit import ALL_DRAWS, Forecast, RatingFit
 from bayesrec.posterior.storage import Snapshot, Variable
+from bayesrec.ranking.eligibility import distinct_ids
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.scorer import ALL_DRAWS
+from bayesrec.rating.fit import RatingFit
+from bayesrec.rating.prediction import Forecast
+from bayesrec.rating.predictive import Predictive
 
 _DIMS = {
     "design": ("item", "weight"),
@@ -78,19 +80,11 @@ class ContentFit(RatingFit):
         table.attrs = interval.attrs
         return table
 
-    def predictive(self, pairs: Pairs) -> Predictive:
-        """Return the Gaussian predictive distribution, held to the scale."""
-        return self._rounding.predictive(
-            self.gaussian.means(pairs), self.gaussian.variances(pairs), self._noise(pairs)
-        )
-
-    def expected(self, pairs: Pairs) -> np.ndarray:
-        """Return the expected ratings, of shape (pairs,)."""
-        return super().expected(pairs) if self.model.pooled else self.gaussian.means(pairs)
-
     def forecast(self, pairs: Pairs) -> Forecast:
-        """Return `expected`, `expected_draws` and `predictive` together."""
-        return super().forecast(pairs)._replace(expected=self.expected(pairs))
+        """Return the expected ratings and the Gaussian predictive distribution, held to the scale."""
+        means = self.gaussian.means(pairs)
+        predictive = self._rounding.predictive(means, self.gaussian.variances(pairs), self._noise(pairs))
+        return Forecast(predictive.mean() if self.model.pooled else means, predictive)
 
     def expected_draws(self, pairs: Pairs, draws: slice = ALL_DRAWS) -> np.ndarray:
         """Return the expected ratings in the chosen draws, of shape (pairs, draws)."""
@@ -125,7 +119,7 @@ class ContentFit(RatingFit):
             return {}
         return {"shared_weights": (("draw", "feature"), self.gaussian.shared_draws(self.run, self._draws).T)}
 
-    def absorbed(self, merged: Ratings, new: Ratings) -> Self:
+    def folded_in(self, merged: Ratings, new: Ratings) -> Self:
         """Solve afresh, which gives exactly the fit of all the ratings."""
         design = self.design.extended(merged.n_items)
         return dataclasses.replace(

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesrec.data.ratings import Ratings
 from bayesrec.posterior.model import Run
-from bayesrec.posterior.pairs import Pairs
+from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime import normal
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.simd import LANES, padded, store

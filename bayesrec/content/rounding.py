@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from bayesrec.data.scale import Scale
-from bayesrec.posterior.predictive import NormalMixture, Predictive
+from bayesrec.rating.predictive import NormalMixture, Predictive
 
 _ROUNDS = 12
 _NODES = 9

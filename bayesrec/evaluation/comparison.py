@@ -8,7 +8,7 @@ import pandas as pd
 from bayesrec.errors import InputError
 from bayesrec.evaluation.estimates import clustered_mean, root_mean_square
 from bayesrec.evaluation.held_out import checked_test, outcomes, require_rating_fit, score_kind
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.rating.fit import RatingFit
 
 
 def compare(fits: Mapping[Any, RatingFit], test: Any) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from bayesrec.evaluation.held_out import has_mixed, require_rating_fit
 from bayesrec.evaluation.marks import Marks
 from bayesrec.evaluation.scorecard import Examiner
 from bayesrec.posterior.model import Model, Seed, resolve_seed
-from bayesrec.runtime.workers import spread
+from bayesrec.runtime.workers import parallel_map
 
 
 def cross_validate(
@@ -66,7 +66,9 @@ def cross_validate(
     examiner = Examiner.checked(splits.ratings.scale, n, by, ranking, like_threshold, baselines, seed, among)
     study = _Study(model, splits, examiner, {"progressbar": False, **fit_options, "random_seed": seed})
     # Locally the folds take turns: a fit uses every core already, and holds much memory.
-    marks, mixed = zip(*spread(_fitted_and_marked, study, range(k), cores=1, client=client), strict=True)
+    marks, mixed = zip(
+        *parallel_map(_fitted_and_marked, study, range(k), cores=1, client=client), strict=True
+    )
     if client is not None and not all(mixed):  # the fits' own warnings stay on the workers
         warnings.warn(
             f"{mixed.count(False)} of the {k} fits have not converged. Raise tune, draws or thin.",

@@ -8,11 +8,10 @@ import numpy as np
 
 from bayesrec.data.ratings import Ratings, as_ratings, pair_keys
 from bayesrec.errors import InputError
-from bayesrec.factor.fit import FactorFit
-from bayesrec.posterior.pairs import Pairs
-from bayesrec.posterior.prediction import Columns
-from bayesrec.posterior.predictive import Predictive
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.rating.fit import RatingFit
+from bayesrec.rating.predictive import Predictive
+from bayesrec.runtime.workers import Columns
 
 
 def require_rating_fit(fit: Any, what: str) -> None:
@@ -24,14 +23,9 @@ def require_rating_fit(fit: Any, what: str) -> None:
         )
 
 
-def has_chains(fit: RatingFit) -> bool:
-    """Say whether the fit's draws come from Markov chains, rather than being independent."""
-    return isinstance(fit, FactorFit)
-
-
 def has_mixed(fit: RatingFit) -> bool:
     """Say whether the fit's draws of predictions can be trusted to cover its posterior."""
-    return not has_chains(fit) or bool(fit.diagnose().loc["predictions", "converged"])
+    return not fit.has_chains or bool(fit.diagnose().loc["predictions", "converged"])
 
 
 def score_kind(fit: RatingFit) -> str:
@@ -95,7 +89,7 @@ def outcomes(fit: RatingFit, test: Ratings, like_threshold: float | None = None)
     """Return the columns of `judged`, and given a threshold of `like_chances`, for each of `test`."""
 
     def score(pairs: Pairs, rows: np.ndarray) -> Columns:
-        expected, predictive = fit.expected_and_predictive(pairs)
+        expected, predictive, _ = fit.forecast(pairs)
         columns = judged(expected, predictive, test.values[rows])
         return columns if like_threshold is None else columns | like_chances(predictive, like_threshold)
 

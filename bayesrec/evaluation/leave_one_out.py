@@ -7,14 +7,14 @@ import numpy as np
 
 from bayesrec.errors import InputError
 from bayesrec.evaluation.estimates import clustered_mean
-from bayesrec.evaluation.held_out import has_chains, require_rating_fit
+from bayesrec.evaluation.held_out import require_rating_fit
 from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
-from bayesrec.posterior.export import log_likelihood_draws
-from bayesrec.posterior.pairs import Pairs
-from bayesrec.posterior.prediction import Columns, joined
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.rating.export import log_likelihood_draws
+from bayesrec.rating.fit import RatingFit
 from bayesrec.runtime.limits import require_count
 from bayesrec.runtime.streams import generator
+from bayesrec.runtime.workers import Columns, joined
 
 _MIN_TAIL, _MIN_DRAWS = 5, 25  # what ArviZ needs to fit a Pareto tail
 
@@ -49,12 +49,14 @@ def loo(fit: RatingFit, max_ratings: int | None = None, random_seed: int = 0) ->
         rng = generator(require_count("random_seed", random_seed, minimum=0))
         rows = np.sort(rng.choice(len(rows), max_ratings, replace=False))
     efficiency = 1.0
-    if has_chains(fit):
+    if fit.has_chains:
         efficiency = float(np.fmin(fit.diagnose().loc["predictions", "ess_bulk"] / n_draws, 1.0))
     values = fit.ratings.values[rows]
 
     def smoothed(batch: Pairs, part: slice) -> Columns:
-        return _pointwise(log_likelihood_draws(fit, batch, values[part]), efficiency)
+        return _pointwise(
+            log_likelihood_draws(fit.draw_predictive(batch), values[part], fit.run.total), efficiency
+        )
 
     found = joined(fit.in_batches(smoothed, fit.training_pairs(rows)))
     good_k = min(1 - 1 / np.log10(n_draws), 0.7)

@@ -10,9 +10,8 @@ from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings, pair_keys
 from bayesrec.evaluation.estimates import Estimate, clustered_mean
 from bayesrec.evaluation.held_out import are_liked, coded_pairs, seen_in_training
-from bayesrec.posterior.prediction import Columns
-from bayesrec.posterior.rating_fit import RatingFit
-from bayesrec.runtime.workers import batches
+from bayesrec.rating.fit import RatingFit
+from bayesrec.runtime.workers import Columns, batches
 
 _LISTED_ROWS = 2**19
 

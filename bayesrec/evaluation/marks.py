@@ -9,7 +9,7 @@ import pandas as pd
 from bayesrec.evaluation.estimates import Estimate
 from bayesrec.evaluation.list_metrics import list_metrics
 from bayesrec.evaluation.rating_metrics import rating_metrics
-from bayesrec.posterior.prediction import Columns, joined
+from bayesrec.runtime.workers import Columns, joined
 
 
 class Sheet(NamedTuple):

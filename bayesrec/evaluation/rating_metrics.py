@@ -5,9 +5,8 @@ import numpy as np
 from bayesrec.data.ratings import Ratings
 from bayesrec.evaluation.estimates import Estimate, clustered_mean, rank_correlation, root_mean_square
 from bayesrec.evaluation.held_out import covered, judged
-from bayesrec.posterior.prediction import Columns, joined
-from bayesrec.posterior.predictive import LevelDistribution, NormalMixture, Predictive
-from bayesrec.runtime.workers import batches
+from bayesrec.rating.predictive import LevelDistribution, NormalMixture, Predictive
+from bayesrec.runtime.workers import Columns, batches, joined
 
 _BATCH = 2**15
 

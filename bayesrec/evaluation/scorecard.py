@@ -18,8 +18,8 @@ from bayesrec.evaluation.list_metrics import ListTest
 from bayesrec.evaluation.marks import Marks, Sheet
 from bayesrec.evaluation.rating_metrics import mean_baseline
 from bayesrec.posterior.model import resolve_seed
-from bayesrec.posterior.policies import POLICIES
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.rating.fit import RatingFit
+from bayesrec.rating.policies import POLICIES
 from bayesrec.runtime.limits import require_choice, require_count
 
 

@@ -16,8 +16,8 @@ from bayesrec.factor.state import Problem, State
 from bayesrec.factor.sweep import Sweeper
 from bayesrec.posterior.model import Run
 from bayesrec.runtime.streams import stream_key
-from bayesrec.runtime.team import Team
-from bayesrec.runtime.workers import single_threaded_blas, spread
+from bayesrec.runtime.thread_pool import ThreadPool
+from bayesrec.runtime.workers import parallel_map, single_threaded_blas
 
 _LEG_SECONDS = 0.4  # chains take turns in legs this long, so that all are equally far along at a stop
 
@@ -55,10 +55,10 @@ class Job:
 
 
 class _Chain:
-    def __init__(self, job: Job, index: int, draws: Arrays, team: Team) -> None:
+    def __init__(self, job: Job, index: int, draws: Arrays, pool: ThreadPool) -> None:
         self.run, self.draws, self.sweeps = job.run, draws, 0
         self.state = State.initial(job.problem, job.run.seed, index)
-        self.sweeper = Sweeper(job.problem, self.state, stream_key(job.run.seed, index, 0), team)
+        self.sweeper = Sweeper(job.problem, self.state, stream_key(job.run.seed, index, 0), pool)
         masks = {"users_rows": job.rated_users, "styles_rows": job.rated_users, "items_rows": job.rated_items}
         self.places = {name: np.flatnonzero(mask) for name, mask in masks.items() if not mask.all()}
 
@@ -88,10 +88,10 @@ def sample_on_threads(
             stack.enter_context(single_threaded_blas())
             report = stack.enter_context(_progress(job, progressbar))
             for index in range(n_chains):
-                team = stack.enter_context(Team(max(cores // n_chains, 1), stop))
-                chains.append(_Chain(job, index, {name: array[index] for name, array in draws.items()}, team))
+                pool = stack.enter_context(ThreadPool(max(cores // n_chains, 1), stop))
+                chains.append(_Chain(job, index, {name: array[index] for name, array in draws.items()}, pool))
             _take_turns(
-                job, chains, stack.enter_context(Team(min(cores, n_chains), stop)), report, checkpoint
+                job, chains, stack.enter_context(ThreadPool(min(cores, n_chains), stop)), report, checkpoint
             )
     except KeyboardInterrupt:
         n_kept = min((chain.n_kept for chain in chains), default=0)
@@ -102,7 +102,11 @@ def sample_on_threads(
 
 
 def _take_turns(
-    job: Job, chains: list[_Chain], team: Team, report: Callable[[int], None], checkpoint: Checkpoint | None
+    job: Job,
+    chains: list[_Chain],
+    pool: ThreadPool,
+    report: Callable[[int], None],
+    checkpoint: Checkpoint | None,
 ) -> None:
     states = [chain.state for chain in chains]
     done = 0 if checkpoint is None else checkpoint.restore(states)
@@ -116,7 +120,7 @@ def _take_turns(
     leg, written = 1, time.monotonic()
     while done < job.n_sweeps:
         started, done = time.monotonic(), min(done + leg, job.n_sweeps)
-        team.run(advance, [(chains[thread :: team.size], done) for thread in range(team.size)])
+        pool.run(advance, [(chains[thread :: pool.size], done) for thread in range(pool.size)])
         now = time.monotonic()
         leg = max(1, min(4 * leg, int(leg * _LEG_SECONDS / (now - started + 1e-6))))
         report(done)
@@ -127,13 +131,13 @@ def _take_turns(
 
 def sample_on_cluster(job: Job, draws: Arrays, client: Any) -> None:
     """Fill `draws` (chains, draws, ...) with one Dask task for each chain."""
-    for index, chain in enumerate(spread(_whole_chain, job, range(job.run.chains), client=client)):
+    for index, chain in enumerate(parallel_map(_whole_chain, job, range(job.run.chains), client=client)):
         for name, array in draws.items():
             array[index] = chain[name]
 
 
 def _whole_chain(job: Job, index: int) -> Arrays:
-    chain = _Chain(job, index, allocated(job.shapes(job.run.draws)), Team())
+    chain = _Chain(job, index, allocated(job.shapes(job.run.draws)), ThreadPool())
     chain.advance(job.n_sweeps)
     return chain.draws
 

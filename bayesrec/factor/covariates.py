@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesrec.data.features import Features
 from bayesrec.runtime.streams import generator
-from bayesrec.runtime.workers import batches, spread
+from bayesrec.runtime.workers import batches, parallel_map
 
 _POWER_STEPS = 2
 _SPARE_COMPONENTS = 16
@@ -23,7 +23,9 @@ def _product(pattern: Any, vectors: np.ndarray, cores: int | None) -> np.ndarray
     """Return ``pattern @ vectors`` a few columns at a time, which suits the cache and threads."""
     parts = batches(vectors.shape[1], 48)
     return np.hstack(
-        spread(lambda _, part: pattern @ np.ascontiguousarray(vectors[:, part]), None, parts, cores=cores)
+        parallel_map(
+            lambda _, part: pattern @ np.ascontiguousarray(vectors[:, part]), None, parts, cores=cores
+        )
     )
 
 

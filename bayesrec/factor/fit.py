@@ -16,13 +16,14 @@ from bayesrec.factor.link import Link
 from bayesrec.factor.occasions import PERIODS, occasion_keys
 from bayesrec.factor.ordinal import ordinal_forecast
 from bayesrec.factor.shortlist import shortlist
-from bayesrec.posterior.diagnostics import convergence_line
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.model import Model
-from bayesrec.posterior.pairs import Pairs
-from bayesrec.posterior.predictive import LevelDistribution, NormalMixture, Predictive
-from bayesrec.posterior.rating_fit import ALL_DRAWS, Forecast, RatingFit
 from bayesrec.posterior.storage import Snapshot, Variable
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.scorer import ALL_DRAWS, Block
+from bayesrec.rating.fit import RatingFit
+from bayesrec.rating.prediction import Forecast
+from bayesrec.rating.predictive import LevelDistribution, NormalMixture, Predictive
 from bayesrec.runtime.simd import padded
 from bayesrec.runtime.streams import stream_key
 from bayesrec.runtime.workers import batches
@@ -53,6 +54,8 @@ class _Latent(NamedTuple):
 class FactorFit(RatingFit):
     """Draws of every user's and item's factors and bias, of users' styles, and of occasions' effects."""
 
+    has_chains = True
+
     link: Link
     users: PopulationDraws
     items: PopulationDraws
@@ -81,30 +84,15 @@ class FactorFit(RatingFit):
         latent = self._latent(pairs, draws)
         return self._ordinal(latent)[0] if self.link.is_ordinal else self._bounded(self._means(latent))
 
-    def expected(self, pairs: Pairs) -> np.ndarray:
-        """Return the expected ratings, of shape (pairs,)."""
-        if self.link.is_ordinal:
-            return self.predictive(pairs).mean()
-        return self.expected_draws(pairs).mean(axis=1, dtype=np.float64)
-
-    def predictive(self, pairs: Pairs) -> Predictive:
-        """Return the posterior predictive distribution of each pair's next rating."""
-        return self.forecast(pairs).predictive
-
-    def expected_and_predictive(self, pairs: Pairs) -> tuple[np.ndarray, Predictive]:
-        """Return both from one pass over the draws."""
-        expected, _, predictive = self.forecast(pairs)
-        return expected, predictive
-
     def forecast(self, pairs: Pairs) -> Forecast:
         """Return expected ratings, their draws and the predictive, from one pass over the draws."""
         latent = self._latent(pairs, ALL_DRAWS)
         if self.link.is_ordinal:
             draws, levels = self._ordinal(latent)
-            return Forecast(levels.mean(), draws, levels)
+            return Forecast(levels.mean(), levels, draws)
         means = self._means(latent)
         draws = self._bounded(means)
-        return Forecast(draws.mean(axis=1, dtype=np.float64), draws, self._mixture(means, self._sds(latent)))
+        return Forecast(draws.mean(axis=1, dtype=np.float64), self._mixture(means, self._sds(latent)), draws)
 
     def draw_predictive(self, pairs: Pairs) -> Predictive:
         """Return the next rating's distribution given each draw; row ``pair * draws + draw``."""
@@ -133,17 +121,15 @@ class FactorFit(RatingFit):
 
         return grid
 
-    def shortlist(
-        self, users: np.ndarray, items: np.ndarray, eligible: np.ndarray, n: int, tilt: float
-    ) -> np.ndarray:
+    def shortlist(self, block: Block, n: int, n_sds: float) -> np.ndarray:
         """Narrow `eligible` to the items that a few draws can't rule out."""
-        return shortlist(self, users, items, eligible, n, tilt)
+        return shortlist(self, *block, n, n_sds)
 
-    def absorbed(self, merged: Ratings, new: Ratings) -> "FactorFit":
+    def folded_in(self, merged: Ratings, new: Ratings) -> "FactorFit":
         """Return the fit for `merged`, conditional on the stored draws."""
-        from bayesrec.factor.update import absorbed
+        from bayesrec.factor.update import folded_in
 
-        return absorbed(self, merged, new)
+        return folded_in(self, merged, new)
 
     def parameter_draws(self) -> dict[str, Variable]:
         """Return the typical noise sd and occasions' effects', in ratings, and the sd of users' log noise."""
@@ -167,7 +153,7 @@ class FactorFit(RatingFit):
         run, lines = self.run, super().describe()
         chosen = self.model.resolved(self.ratings).describe()
         draws = f"{lines['draws']}; {run.tune} sweeps to settle, then {run.thin} per draw"
-        return lines | chosen | {"draws": draws, "diagnostics": convergence_line(self)}
+        return lines | chosen | {"draws": draws}
 
     def _latent(self, pairs: Pairs, draws: slice) -> _Latent:
         chosen = np.arange(*draws.indices(self.run.total))

@@ -176,7 +176,7 @@ class FactorModel(Model):
         fit, biases = data.fit(self, run, draws, **details), self.fixed_item_biases(data.ratings)
         if biases is not None:
             fit.items.rows.stored[:, :, -1], fit.items.coefficients[:, 0, -1] = biases[:-1], biases[-1]
-        warn_unless_converged(fit)
+        warn_unless_converged(fit.diagnose(), run)
         return fit
 
     def _identity(self, data: Prepared, run: Run) -> dict[str, Any]:

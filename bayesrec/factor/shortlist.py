@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesrec.posterior.pairs import Pairs
-from bayesrec.posterior.policies import nth_largest
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.policies import nth_largest
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.workers import batches
 

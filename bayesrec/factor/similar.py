@@ -9,9 +9,9 @@ from bayesrec.errors import InputError
 from bayesrec.factor.draws import CELLS
 from bayesrec.factor.fit import FactorFit
 from bayesrec.posterior.intervals import Interval
-from bayesrec.posterior.policies import nth_largest
+from bayesrec.ranking.policies import nth_largest
 from bayesrec.runtime.limits import require_count
-from bayesrec.runtime.workers import batches, spread
+from bayesrec.runtime.workers import batches, parallel_map
 
 
 def similar_items(fit: FactorFit, item: Any, n: int, interval: Interval) -> pd.DataFrame:
@@ -29,7 +29,7 @@ def similar_items(fit: FactorFit, item: Any, n: int, interval: Interval) -> pd.D
         return np.sqrt(np.einsum("dik,dik->di", rows[:, :, :-1], rows[:, :, :-1]))
 
     parts = batches(len(draws), CELLS // (8 * len(ids) * fit.items.size))
-    distances = np.concatenate(spread(measure, None, parts, cores=fit.cores))
+    distances = np.concatenate(parallel_map(measure, None, parts, cores=fit.cores))
     distances[:, codes] = np.inf
     means = distances.mean(axis=0, dtype=np.float64)
     nearest = np.argsort(means, kind="stable")[:n]

@@ -25,7 +25,7 @@ from bayesrec.factor.state import Population, Problem, RowPrior, State, StylePri
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.simd import LANES
 from bayesrec.runtime.streams import branch
-from bayesrec.runtime.team import Team
+from bayesrec.runtime.thread_pool import ThreadPool
 
 CARRY = -0.6  # overrelaxation of the Gaussian conditionals
 _SETTLING_SWEEPS = 10  # overrelaxation overshoots from a poor start
@@ -44,8 +44,8 @@ def sweep_keys(chain_key: np.uint64, number: int) -> np.ndarray:
 class RowSteps:
     """The conditionals of single users and items, for given priors. Fitting and updating both use them."""
 
-    def __init__(self, layout: Layout, link: Link, state: State, team: Team) -> None:
-        self.layout, self.link, self.state, self.team = layout, link, state, team
+    def __init__(self, layout: Layout, link: Link, state: State, pool: ThreadPool) -> None:
+        self.layout, self.link, self.state, self.pool = layout, link, state, pool
         rank = state.users.rows.shape[1] - 1
         self.scores = np.zeros_like(layout.observed)
         self.latent = np.zeros_like(self.scores) if link.is_ordinal or link.user_noise else layout.observed
@@ -59,9 +59,9 @@ class RowSteps:
             Regressors.empty(n_users, rank),
             Regressors.empty(n_items, rank),
         )
-        self.by_ratings = _shares(layout.starts + 8 * np.arange(n_users + 1), team.size)
+        self.by_ratings = _shares(layout.starts + 8 * np.arange(n_users + 1), pool.size)
         self.by_users, self.by_items = (
-            _shares(side.work(24 + rank), team.size) for side in (layout.users, layout.items)
+            _shares(side.work(24 + rank), pool.size) for side in (layout.users, layout.items)
         )
 
     def draw_styles_and_latent(
@@ -95,7 +95,7 @@ class RowSteps:
             else:
                 gaussian_styles.sum_squared_errors(*users, *ratings, self.squared_errors)
 
-        self.team.run(call, [*alongside, *((part, *users) for users in self.by_ratings)])
+        self.pool.run(call, [*alongside, *((part, *users) for users in self.by_ratings)])
 
     def draw_effects(self, keys: np.ndarray, prior: RowPrior, sd_scale: float | None = None) -> None:
         """Draw occasions' effects with the users' biases and, given its prior's scale, their sd."""
@@ -108,20 +108,20 @@ class RowSteps:
             self._add_effects((first, last), -1.0, self.targets)
 
         if self.layout.occasions:
-            self.team.run(part, self.by_ratings)
+            self.pool.run(part, self.by_ratings)
 
     def _draw_effects_of(
         self, kind: str, sd_key: np.uint64, key: np.uint64, prior: RowPrior, sd_scale: float | None
     ) -> None:
         (values, sds), ratings = self.state.effects[kind], (self.layout.starts, self.layout.occasions[kind])
         residuals = (self.latent, self.scores, values, self.user_roots)
-        self.team.run(
+        self.pool.run(
             lambda *users: effects.summarize(*users, *ratings, *residuals, *self.summaries), self.by_ratings
         )
         if sd_scale is not None:
             sds[0] = effects.draw_sd(sd_key, len(values), *self.summaries, sd_scale, sds[0])
         block = (*self.summaries, sds, prior, self.state.users.rows, values, self.scores)
-        self.team.run(lambda *users: effects.draw_effects(key, *users, *ratings, *block), self.by_ratings)
+        self.pool.run(lambda *users: effects.draw_effects(key, *users, *ratings, *block), self.by_ratings)
 
     def _add_effects(self, users: tuple[int, ...], sign: float, values: np.ndarray) -> None:
         for kind, grouping in self.layout.occasions.items():
@@ -138,22 +138,22 @@ class RowSteps:
         layout, state = self.layout, self.state
         grams.pack(state.items.rows, self.item_roots, self.packed_items)
         regression = (layout.users, self.targets, self.packed_items, self.user_roots, prior, carry)
-        self.team.run(lambda *part: rows.draw_rows(key, *part, *regression, state.users.rows), self.by_users)
+        self.pool.run(lambda *part: rows.draw_rows(key, *part, *regression, state.users.rows), self.by_users)
 
     def draw_items(self, key: np.uint64, prior: RowPrior, carry: float) -> None:
         """Draw the items' rows."""
         layout, state = self.layout, self.state
         grams.pack(state.users.rows, self.user_roots, self.packed_users)
         regression = (layout.items, self.targets, self.packed_users, self.item_roots, prior, carry)
-        self.team.run(lambda *part: rows.draw_rows(key, *part, *regression, state.items.rows), self.by_items)
+        self.pool.run(lambda *part: rows.draw_rows(key, *part, *regression, state.items.rows), self.by_items)
 
 
 class Sweeper:
     """Advances one chain. Sweep n's randomness depends on the chain's key and n alone."""
 
-    def __init__(self, problem: Problem, state: State, key: np.uint64, team: Team) -> None:
-        self.problem, self.state, self.key, self.team = problem, state, key, team
-        self.steps = RowSteps(problem.layout, problem.link, state, team)
+    def __init__(self, problem: Problem, state: State, key: np.uint64, pool: ThreadPool) -> None:
+        self.problem, self.state, self.key, self.pool = problem, state, key, pool
+        self.steps = RowSteps(problem.layout, problem.link, state, pool)
         self.sides = [
             _SharedPrior(state.users, problem.user_covariates),
             _SharedPrior(state.items, problem.item_covariates),

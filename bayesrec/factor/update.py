@@ -15,8 +15,8 @@ from bayesrec.factor.state import FIXED, Effects, Population, RowPrior, State, S
 from bayesrec.factor.sweep import RowSteps, sweep_keys
 from bayesrec.runtime.limits import require_memory
 from bayesrec.runtime.streams import stream_key
-from bayesrec.runtime.team import Team
-from bayesrec.runtime.workers import batches, spread
+from bayesrec.runtime.thread_pool import ThreadPool
+from bayesrec.runtime.workers import batches, parallel_map
 
 _SWEEPS = 16
 _CELLS = 2**21  # ratings and row entries, over the draws that are updated side by side
@@ -41,13 +41,13 @@ class _Neighbourhood:
     occasions: dict[str, Occasions]
 
 
-def absorbed(fit: FactorFit, merged: Ratings, new: Ratings) -> FactorFit:
+def folded_in(fit: FactorFit, merged: Ratings, new: Ratings) -> FactorFit:
     """Redraw the users in `new`, and its items that the sampler never saw along with all who rated those."""
     around = _neighbourhood(fit, merged, new)
     n_rows, n_draws = len(around.users) + int(around.item_is_new.sum()), fit.run.total
     require_memory(12 * n_draws * n_rows * fit.users.size, "This update", "Refit instead.")
     cells = len(around.observed) + (len(around.users) + len(around.items)) * fit.users.size
-    parts = spread(
+    parts = parallel_map(
         _redrawn, around, batches(n_draws, min(_CELLS // cells, -(-n_draws // 2))), cores=fit.cores
     )
     drawn = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -136,7 +136,7 @@ def _redrawn(around: _Neighbourhood, part: slice) -> Arrays:
             for kind in effects
         },
     )
-    steps, n_personal = RowSteps(layout, fit.link, state, Team()), fit.link.n_personal
+    steps, n_personal = RowSteps(layout, fit.link, state, ThreadPool()), fit.link.n_personal
     user_prior = RowPrior.of(around.user_covariates, fit.users.coefficients[part], fit.users.precisions[part])
     style_prior = StylePrior.of(
         n_users, fit.styles.coefficients[part], fit.styles.precisions[part], n_personal

@@ -19,10 +19,9 @@ from bayesrec.naive_bayes.tempering import Tempering, softmax
 from bayesrec.posterior.fit import Fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.model import Model, Run, Seed
-from bayesrec.posterior.prediction import Columns, joined
 from bayesrec.posterior.storage import Snapshot
 from bayesrec.runtime.limits import require_choice, require_count, require_memory, require_positive
-from bayesrec.runtime.workers import batches, resolve_cores, spread
+from bayesrec.runtime.workers import Columns, batches, joined, parallel_map, resolve_cores
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -236,7 +235,7 @@ class ClassifierFit(Fit):
         def apply(encoder: Encoder, piece: Any) -> Result:
             return function(encoder.bags(piece).within(self.scorer.tally.features))
 
-        return spread(apply, self.encoder, pieces, cores=self.cores)
+        return parallel_map(apply, self.encoder, pieces, cores=self.cores)
 
     def _is_table_row(self, row: Any) -> bool:
         return isinstance(row, pd.Series) and not self.model.is_text

@@ -13,7 +13,7 @@ from bayesrec.errors import InputError
 from bayesrec.naive_bayes.bags import Bags, Encoder, Features, united
 from bayesrec.naive_bayes.dirichlet import count_table
 from bayesrec.posterior.storage import Groups, Snapshot, Variable
-from bayesrec.runtime.workers import spread
+from bayesrec.runtime.workers import parallel_map
 
 SAMPLE_SIZE = 10_000
 _FAN_IN = 8  # tallies that one Dask task adds up
@@ -174,7 +174,7 @@ class Counter:
                 f"There are {ends[-1]:,} rows but {len(codes):,} labels. Give each row one label."
             )
         tasks = zip(pieces, np.split(codes, ends[:-1]), strict=True)
-        return added(*spread(self._of_piece, ids, tasks, cores=cores, client=client))
+        return added(*parallel_map(self._of_piece, ids, tasks, cores=cores, client=client))
 
     def _of_piece(self, labels: Ids, task: tuple[Any, np.ndarray]) -> Tally:
         return Tally.of(self.encoder.bags(task[0]), labels, task[1], self.damped)

@@ -1,1 +1,1 @@
-"""What every fit shares: prediction, ranking, export and saving."""
+"""What every fit shares: its model and run, intervals, diagnostics, export and saving."""

@@ -37,6 +37,7 @@ class Fit(Described):
     """
 
     model_class: ClassVar[type[Model]]
+    has_chains: ClassVar[bool] = False  # whether the draws come from Markov chains, and may not have mixed
 
     model: Any
     run: Run

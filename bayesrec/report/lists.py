@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.errors import InputError
-from bayesrec.posterior import ranking
-from bayesrec.posterior.eligibility import Eligibility
 from bayesrec.posterior.intervals import Interval
-from bayesrec.posterior.policies import Block
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.ranking import lists
+from bayesrec.ranking.scorer import Block
+from bayesrec.rating.fit import RatingFit
 from bayesrec.report.titles import titled
 
 
@@ -29,6 +28,8 @@ def described_list(
 def place_draws(fit: RatingFit, user: Any, items: Any) -> np.ndarray:
     """Return the places of `items` among all that the user has not rated, of shape (draws, items)."""
     users, listed = fit.ratings.users.codes([user]), fit.ratings.items.codes(items)
-    catalogue = Eligibility.of(fit.ratings, None, None, include_rated=False)
+    catalogue = fit.eligibility()
     block = Block(users, catalogue.items, catalogue.mask(users))
-    return ranking.place_draws(fit, block, np.zeros(len(listed), int), listed, fit.cores).T
+    return lists.rank_draws(
+        fit, fit.score_grid(users, block.items), block, np.zeros(len(listed), int), listed, fit.cores
+    ).T

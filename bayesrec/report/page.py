@@ -5,8 +5,8 @@ from typing import Any
 
 from bayesrec.evaluation.held_out import checked_test, require_rating_fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
-from bayesrec.posterior.rating_fit import RatingFit
 from bayesrec.posterior.storage import FilePath, replacing, require_writable
+from bayesrec.rating.fit import RatingFit
 from bayesrec.report import sections
 from bayesrec.report.markup import Markup, tag
 

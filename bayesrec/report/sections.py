@@ -7,12 +7,12 @@ import pandas as pd
 
 from bayesrec.data.ratings import Ratings
 from bayesrec.data.scale import Scale
-from bayesrec.evaluation.held_out import has_chains, has_mixed
+from bayesrec.evaluation.held_out import has_mixed
 from bayesrec.evaluation.scorecard import Examiner
 from bayesrec.posterior.diagnostics import MAX_R_HAT, MIN_ESS, convergence_line
-from bayesrec.posterior.eligibility import distinct_ids
 from bayesrec.posterior.intervals import Interval
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.ranking.eligibility import distinct_ids
+from bayesrec.rating.fit import RatingFit
 from bayesrec.report import plots
 from bayesrec.report.lists import described_list
 from bayesrec.report.markup import Markup, facts, picture, table, tag
@@ -39,9 +39,8 @@ def heading(fit: RatingFit, title: str) -> Markup:
     """Return the title, with a warning if the chains have not mixed."""
     parts = [tag("h1", title), _note(f"{type(fit.model).__name__} on {fit.describe()['data']}")]
     if not has_mixed(fit):
-        text = (
-            f"This fit has not converged: {convergence_line(fit)}. Its intervals may be off; run it longer."
-        )
+        text = f"This fit has not converged: {convergence_line(fit.diagnose())}. "
+        text += "Its intervals may be off; run it longer."
         parts.append(tag("p", text, class_="warning"))
     return tag("header", *parts)
 
@@ -131,7 +130,7 @@ def example_lists(fit: RatingFit, users: Any, n: int, by: str, titles: Any, inte
 
 def diagnostics(fit: RatingFit) -> Markup:
     """Return R-hat and ESS for a sampler's fit."""
-    if not has_chains(fit):
+    if not fit.has_chains:
         return _section("Diagnostics", tag("p", f"No chains to diagnose: {fit.describe()['diagnostics']}."))
     rows = [
         (name, _number(row.r_hat), _number(row.ess_bulk, 0), "yes" if row.converged else "no")

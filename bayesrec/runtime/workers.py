@@ -8,9 +8,12 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from bayesrec.runtime.limits import require_count
+
+type Columns = dict[str, np.ndarray]
 
 
 def resolve_cores(cores: int | None) -> int:
@@ -55,7 +58,7 @@ def single_threaded_blas() -> Iterator[None]:
                 _limit.limiter.restore_original_limits()
 
 
-def spread[Shared, Task, Result](
+def parallel_map[Shared, Task, Result](
     function: Callable[[Shared, Task], Result],
     shared: Shared,
     tasks: Iterable[Task],
@@ -70,7 +73,7 @@ def spread[Shared, Task, Result](
     """
     tasks = list(tasks)
     if client is not None:
-        return _spread_on_cluster(function, shared, tasks, client)
+        return _map_on_cluster(function, shared, tasks, client)
     threads = min(resolve_cores(cores), len(tasks))
     with single_threaded_blas():
         if threads <= 1:
@@ -83,7 +86,7 @@ def spread[Shared, Task, Result](
             pool.shutdown(cancel_futures=True)
 
 
-def _spread_on_cluster(function: Callable[..., Any], shared: Any, tasks: list[Any], client: Any) -> list[Any]:
+def _map_on_cluster(function: Callable[..., Any], shared: Any, tasks: list[Any], client: Any) -> list[Any]:
     import warnings
 
     from dask import delayed
@@ -111,3 +114,8 @@ def batches(length: int, size: int) -> list[slice]:
     """Cut ``range(length)`` into slices of at most `size`. An empty range gives one empty slice."""
     size = max(1, size)
     return [slice(start, min(start + size, length)) for start in range(0, max(length, 1), size)]
+
+
+def joined(parts: list[Columns]) -> Columns:
+    """Join batches of columns end to end."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesrec as br
-from bayesrec.posterior.pairs import Pairs
+from bayesrec.ranking.pairs import Pairs
 
 MOVIES, FEATURES = br.datasets.five_movies(), br.datasets.five_movies_features()
 PUPPIES = ("Alice", "Cute puppies of love")

@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from threadpoolctl import threadpool_info
 
 import bayesrec as br
-from bayesrec.posterior.policies import POLICIES
+from bayesrec.rating.policies import POLICIES
 from tests.contract.models import FITTERS
 
 PREDICT = [

@@ -5,7 +5,7 @@ from scipy import stats
 
 import bayesrec as br
 from bayesrec.evaluation.leave_one_out import _pointwise
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.rating.fit import RatingFit
 from tests.contract.models import FITTERS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pareto k", "ignore::bayesrec.errors.ConvergenceWarning")

@@ -13,7 +13,7 @@ from bayesrec.factor.priors import LEVEL_SHAPE, SHRINKAGE_SHAPE, FactorPriors
 from bayesrec.factor.state import Problem, State
 from bayesrec.factor.sweep import Sweeper
 from bayesrec.runtime.streams import stream_key
-from bayesrec.runtime.team import Team
+from bayesrec.runtime.thread_pool import ThreadPool
 
 USERS = np.array([0, 0, 0, 0, 1, 1, 2, 2, 2])
 ITEMS = np.array([0, 1, 2, 3, 0, 2, 1, 2, 3])
@@ -116,7 +116,7 @@ def z_scores(link, sweeps=SWEEPS):
         draw_prior(problem, state, rng)
         draw_data(problem, state, rng)
         independent.append(statistics(problem, state))
-    sweeper = Sweeper(problem, state, stream_key(1), Team())
+    sweeper = Sweeper(problem, state, stream_key(1), ThreadPool())
     for number in range(sweeps):
         draw_data(problem, state, rng)
         sweeper.sweep(number)

@@ -9,7 +9,7 @@ from sklearn.naive_bayes import MultinomialNB
 
 import bayesrec as br
 from bayesrec.errors import DataWarning
-from bayesrec.posterior.policies import POLICIES
+from bayesrec.rating.policies import POLICIES
 
 PAGES = pd.Series(
     {

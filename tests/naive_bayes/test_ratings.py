@@ -10,7 +10,7 @@ from scipy import stats
 import bayesrec as br
 from bayesrec.naive_bayes.dirichlet import log_marginal_likelihood
 from bayesrec.naive_bayes.ratings.counts import CoRatings
-from bayesrec.posterior.pairs import Pairs
+from bayesrec.ranking.pairs import Pairs
 
 PUPPIES = ("Alice", "Cute puppies of love")
 AGGARWAL = "1 -1 1 -1 1 -1 / 1 1 ? -1 -1 -1 / ? 1 1 -1 -1 ? / -1 -1 -1 1 1 1 / -1 ? -1 1 1 1"

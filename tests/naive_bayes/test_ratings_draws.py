@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import bayesrec as br
-from bayesrec.posterior.pairs import Pairs
+from bayesrec.ranking.pairs import Pairs
 
 
 def dirichlet_draws(fit, matrix, users, item, count):

@@ -5,8 +5,8 @@ from scipy import integrate, stats
 
 from bayesrec.data.scale import Scale
 from bayesrec.posterior.intervals import Interval
-from bayesrec.posterior.places import count_places
-from bayesrec.posterior.predictive import LevelDistribution, NormalMixture
+from bayesrec.ranking.ranks import count_ranks
+from bayesrec.rating.predictive import LevelDistribution, NormalMixture
 
 STARS = Scale(1, 5, (1.0, 2.0, 3.0, 4.0, 5.0))
 
@@ -62,7 +62,7 @@ def test_intervals_match_arviz():
 def test_tied_items_share_the_top_place_fairly():
     places = np.empty((3000, 3), np.int32)
     scores = np.tile(np.float32([0, 9, 0, 0, -1]), (3000, 1, 1))
-    count_places(
+    count_ranks(
         scores,
         np.array([[True, False, True, True, True]]),
         np.arange(5),

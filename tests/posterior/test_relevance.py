@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bayesrec as br
-from bayesrec.posterior.relevance import PENALTY_PER_PICK, RARITY_BOOST, SHARPNESS, UNLIKED_PICK, PickModel
+from bayesrec.rating.relevance import PENALTY_PER_PICK, RARITY_BOOST, SHARPNESS, UNLIKED_PICK, PickModel
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from bayesrec.runtime.workers import single_threaded_blas, spread
+from bayesrec.runtime.workers import parallel_map, single_threaded_blas
 
 READ_ONLY = """
 import sys, tempfile
@@ -50,6 +50,6 @@ def test_blas_threads_come_back_after_the_last_user_even_on_an_error():
     with threadpool_limits(2):
         with single_threaded_blas():
             with pytest.raises(ZeroDivisionError):
-                spread(lambda shared, task: len(shared @ shared) / task, np.eye(2), [1, 0], cores=2)
+                parallel_map(lambda shared, task: len(shared @ shared) / task, np.eye(2), [1, 0], cores=2)
             assert threads() == {1}
         assert threads() == {2}

@@ -16,11 +16,13 @@ from bayesrec.naive_bayes.profiles.catalogue import Catalogue, Contrast, History
 from bayesrec.naive_bayes.shares import keyed_log_gammas
 from bayesrec.naive_bayes.tempering import Tempering
 from bayesrec.naive_bayes.tokens import as_texts
-from bayesrec.posterior.eligibility import distinct_ids
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
-from bayesrec.posterior.pairs import Pairs
-from bayesrec.posterior.predictive import LevelDistribution
-from bayesrec.posterior.rating_fit import ALL_DRAWS, RatingFit
+from bayesrec.ranking.eligibility import distinct_ids
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.scorer import ALL_DRAWS
+from bayesrec.rating.fit import RatingFit
+from bayesrec.rating.prediction import Forecast
+from bayesrec.rating.predictive import LevelDistribution
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.limits import require_count
 from bayesrec.runtime.streams import branch, stream_key, uniform
@@ -73,7 +75,7 @@ class ProfilePosterior(RatingFit):
         """Return P(like), of shape (pairs,). It is a half for an unknown customer or page."""
         return self._probability(self._log_odds(pairs))
 
-    def log_odds(self, pairs: Pairs) -> np.ndarray | None:
+    def tiebreak(self, pairs: Pairs) -> np.ndarray | None:
         """Return the log odds of like in the textbook form, whose P(like) rounds to 1 on long pages."""
         return None if self.model.calibrate else self._log_odds(pairs)
 
@@ -96,9 +98,10 @@ class ProfilePosterior(RatingFit):
         drawers = [self._drawer(user, items) for user in users]
         return lambda draws: np.stack([drawer(draws) for drawer in drawers], axis=1)
 
-    def predictive(self, pairs: Pairs) -> LevelDistribution:
-        """Return the probabilities of dislike and like."""
-        return self._on_levels(self.expected(pairs))
+    def forecast(self, pairs: Pairs) -> Forecast:
+        """Return P(like), and the probabilities of dislike and like."""
+        like = self.expected(pairs)
+        return Forecast(like, self._on_levels(like))
 
     def draw_predictive(self, pairs: Pairs) -> LevelDistribution:
         """Return the probabilities of dislike and like in each draw."""

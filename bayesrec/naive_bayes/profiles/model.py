@@ -24,7 +24,7 @@ from bayesrec.naive_bayes.tokens import Tokenizer, as_texts
 from bayesrec.posterior.model import Run, Seed
 from bayesrec.posterior.storage import Snapshot
 from bayesrec.runtime.limits import require_choice, require_positive
-from bayesrec.runtime.workers import spread
+from bayesrec.runtime.workers import parallel_map
 
 _PURCHASE = r"\s*(?:buy|bought|purchase|order|checkout|transaction|paid|购|已购|买|下单|支付)"
 
@@ -112,7 +112,7 @@ class InterestProfiles(TextModel):
     def bags(self, pages: list[str], cores: int | None) -> list[Bags]:
         """Return the terms of `pages`, in batches."""
         encoder = self.encoder_for()
-        return spread(type(encoder).bags, encoder, encoder.pieces(map(page_text, pages)), cores=cores)
+        return parallel_map(type(encoder).bags, encoder, encoder.pieces(map(page_text, pages)), cores=cores)
 
     def catalogued(self, parts: list[Bags]) -> Catalogue:
         """Join batches of pages."""

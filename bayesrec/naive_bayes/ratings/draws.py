@@ -19,7 +19,7 @@ from bayesrec.naive_bayes.dirichlet import draw_log_shares, posterior_mean
 from bayesrec.naive_bayes.ratings.scores import Scorer
 from bayesrec.naive_bayes.tempering import softmax
 from bayesrec.posterior.model import Run
-from bayesrec.posterior.pairs import Pairs
+from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime import normal
 from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.simd import LANES, Lanes, load, splat, store

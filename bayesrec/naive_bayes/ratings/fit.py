@@ -16,11 +16,13 @@ from bayesrec.naive_bayes.ratings.draws import ExactDraws, MatchedDraws, Tilt
 from bayesrec.naive_bayes.ratings.model import NaiveBayesCF
 from bayesrec.naive_bayes.ratings.scores import Scorer
 from bayesrec.naive_bayes.tempering import Tempering, softmax
-from bayesrec.posterior.pairs import Pairs
-from bayesrec.posterior.policies import nth_largest
-from bayesrec.posterior.predictive import LevelDistribution
-from bayesrec.posterior.rating_fit import ALL_DRAWS, Forecast, RatingFit
 from bayesrec.posterior.storage import Snapshot
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.policies import nth_largest
+from bayesrec.ranking.scorer import ALL_DRAWS, Block
+from bayesrec.rating.fit import RatingFit
+from bayesrec.rating.prediction import Forecast
+from bayesrec.rating.predictive import LevelDistribution
 from bayesrec.runtime.limits import require_count
 from bayesrec.runtime.simd import LANES
 
@@ -109,14 +111,10 @@ class NaiveBayesFit(RatingFit):
             },
         )
 
-    def predictive(self, pairs: Pairs) -> LevelDistribution:
-        """Return the formula's probabilities."""
-        return self._distribution(self.scorer.scores(self.scorer.evidence(pairs)))
-
-    def expected_and_predictive(self, pairs: Pairs) -> tuple[np.ndarray, LevelDistribution]:
-        """Return both from one pass over the counts."""
-        predictive = self.predictive(pairs)
-        return predictive.mean(), predictive
+    def forecast(self, pairs: Pairs) -> Forecast:
+        """Return the formula's expected ratings and probabilities."""
+        predictive = self._distribution(self.scorer.scores(self.scorer.evidence(pairs)))
+        return Forecast(predictive.mean(), predictive)
 
     def expected_draws(self, pairs: Pairs, draws: slice = ALL_DRAWS) -> np.ndarray:
         """Return the expected ratings in the chosen draws, of shape (pairs, draws)."""
@@ -124,15 +122,6 @@ class NaiveBayesFit(RatingFit):
         if draws.step is None and len(chosen):
             return self._as_ratings(self._heights_of(pairs)(chosen[0], chosen[-1] + 1))
         return self.expected_draws(pairs)[:, chosen]
-
-    def forecast(self, pairs: Pairs) -> Forecast:
-        """Return the formula and the draws, from one pass over the counts."""
-        if self._exact is not None:
-            return super().forecast(pairs)
-        matched = MatchedDraws(self.scorer, self.run, pairs, self._heights, self.tilt)
-        predictive = self._distribution(matched.scores)
-        draws = self._as_ratings(matched.take(0, self.run.total, self._heights))
-        return Forecast(predictive.mean(), draws, predictive)
 
     def draw_predictive(self, pairs: Pairs) -> LevelDistribution:
         """Return the level probabilities in each draw."""
@@ -159,18 +148,17 @@ class NaiveBayesFit(RatingFit):
 
         return scores
 
-    def shortlist(
-        self, users: np.ndarray, items: np.ndarray, eligible: np.ndarray, n: int, tilt: float
-    ) -> np.ndarray:
+    def shortlist(self, block: Block, n: int, n_sds: float) -> np.ndarray:
         """Keep exactly the best by expected rating: one pass for a whole block is far cheaper than many."""
-        if tilt != 0:
+        users, items, eligible = block
+        if n_sds != 0:
             return eligible
         rows, columns = np.nonzero(eligible)
         expected = np.full(eligible.shape, -np.inf)
         expected[rows, columns] = self.expected(Pairs(users[rows], items[columns]))
         return eligible & (expected >= nth_largest(expected, n))
 
-    def absorbed(self, merged: Ratings, new: Ratings) -> Self:
+    def folded_in(self, merged: Ratings, new: Ratings) -> Self:
         """Count and temper afresh, which gives exactly the fit of all the ratings."""
         return dataclasses.replace(self, ratings=merged, scorer=self.model.scorer(merged, self.cores))
 

@@ -10,8 +10,8 @@ from bayesrec.data.ratings import Ratings
 from bayesrec.naive_bayes.dirichlet import posterior_mean
 from bayesrec.naive_bayes.ratings.counts import CoRatings
 from bayesrec.naive_bayes.tempering import Evidence, Tempering, fit_tempering
-from bayesrec.posterior.pairs import Pairs
-from bayesrec.runtime.workers import spread
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.runtime.workers import parallel_map
 
 _EVEN_SHARE = 0.25  # of a centred prior; keeps a rare level's pseudo-count away from zero
 _MOST_ROWS, _FEWEST_ROWS = 26_000, 5_000  # left out in turn to learn the weights
@@ -91,7 +91,7 @@ class Scorer:
             for task in range(_COUNTING_TASKS):
                 rows = task_of == task
                 tasks.append((number, cases[rows], targets[rows], held_out[rows]))
-        parts = iter(spread(_left_out, self.sides, tasks, cores=cores, client=client))
+        parts = iter(parallel_map(_left_out, self.sides, tasks, cores=cores, client=client))
         evidence = []
         for place in places:
             columns = zip(*(next(parts) for _ in range(_COUNTING_TASKS)), strict=True)

@@ -20,12 +20,12 @@ from bayesrec.evaluation.held_out import (
     require_rating_fit,
 )
 from bayesrec.naive_bayes.classifier import ClassifierFit
-from bayesrec.posterior.diagnostics import MAX_R_HAT, MIN_ESS, monitored_pairs, r_hat_and_ess
+from bayesrec.posterior.diagnostics import MAX_R_HAT, MIN_ESS, r_hat_and_ess
 from bayesrec.posterior.intervals import CI_PROB, Interval
-from bayesrec.posterior.prediction import Columns
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.rating.fit import RatingFit
 from bayesrec.report.plots.style import EXPECTED, GUIDE, NEXT_RATING, canvas, label, legend_below
 from bayesrec.runtime.limits import require_count
+from bayesrec.runtime.workers import Columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -131,7 +131,7 @@ def draw_errors(outcome: Columns, test: Ratings, ci_prob: float, ax: "Axes | Non
 def convergence(fit: RatingFit, *, ax: "Axes | None" = None) -> "Axes":
     """Draw ArviZ's R-hat against bulk ESS for the predictions that ``diagnose`` monitors."""
     require_rating_fit(fit, "convergence")
-    r_hat, ess = r_hat_and_ess(fit.expected_draws(monitored_pairs(fit)), fit.run.chains)
+    r_hat, ess = r_hat_and_ess(fit.expected_draws(fit.monitored_pairs()), fit.run.chains)
     ax = canvas(ax)
     ax.scatter(ess, r_hat, 14, EXPECTED, alpha=0.55, lw=0, label="Expected rating of a monitored pair")
     ax.axhline(MAX_R_HAT, color=GUIDE, ls="--", lw=1, label=f"95% should have R-hat ≤ {MAX_R_HAT}")

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesrec.errors import InputError
 from bayesrec.evaluation.held_out import require_rating_fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.rating.fit import RatingFit
 from bayesrec.report.lists import described_list, place_draws
 from bayesrec.report.plots.style import EXPECTED, NEXT_RATING, canvas, label_rows, legend_below, list_size
 

@@ -7,8 +7,8 @@ import numpy as np
 from bayesrec.data.pairs import read_pairs
 from bayesrec.evaluation.held_out import require_rating_fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
-from bayesrec.posterior.predictive import LevelDistribution, NormalMixture
-from bayesrec.posterior.rating_fit import RatingFit
+from bayesrec.rating.fit import RatingFit
+from bayesrec.rating.predictive import LevelDistribution, NormalMixture
 from bayesrec.report.plots.style import EXPECTED, NEXT_RATING, canvas, label, legend_below
 from bayesrec.report.titles import titled
 
@@ -40,7 +40,8 @@ def rating_distribution(
     """
     require_rating_fit(fit, "rating_distribution")
     interval, name = Interval(ci_prob, ci_kind), titled([item], titles)[0]
-    expected, draws, predictive = fit.forecast(fit.coded(read_pairs({"user": [user], "item": [item]})))
+    pair = fit.coded(read_pairs({"user": [user], "item": [item]}))
+    (expected, predictive, _), draws = fit.forecast(pair), fit.expected_draws(pair)
     ax = canvas(ax, (6.0, 4.2))
     if isinstance(predictive, LevelDistribution):
         peak, height = _bars(ax, predictive), "Probability"

@@ -8,10 +8,10 @@ from queue import Empty, SimpleQueue
 from typing import Self
 
 
-class Team:
+class ThreadPool:
     """Runs each phase's parts side by side. Each thread, the caller's too, takes the next that waits.
 
-    An error in the ``with`` block sets `stop`, and the next phase of any team that shares it is cancelled.
+    An error in the ``with`` block sets `stop`, and the next phase of any pool that shares it is cancelled.
     """
 
     def __init__(self, size: int = 1, stop: threading.Event | None = None) -> None:

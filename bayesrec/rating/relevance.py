@@ -12,7 +12,7 @@ import numpy as np
 from bayesrec.data.ratings import Ratings
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.streams import generator
-from bayesrec.runtime.workers import batches, single_threaded_blas, spread
+from bayesrec.runtime.workers import batches, parallel_map, single_threaded_blas
 
 MAX_PREDICTORS = 3072
 PENALTIES = (150.0, 50.0, 450.0, 15.0, 1350.0, 4000.0)  # a tie goes to the earlier
@@ -68,7 +68,7 @@ class PickModel:
             shared[:, columns] = inverse @ shared[:, columns]
 
         others = np.setdiff1d(np.arange(ratings.n_items), predictors)
-        spread(regress, None, [others[part] for part in batches(len(others), 1024)])
+        parallel_map(regress, None, [others[part] for part in batches(len(others), 1024)])
         shared[:, predictors] = _weights_from(inverse)
         popularity = ((counts + 0.5) / (ratings.n_users + 1)).astype(np.float32)
         shared *= popularity**-RARITY_BOOST
@@ -104,7 +104,7 @@ def _shared_picks(picks: Any, pattern: Any, voices: np.ndarray) -> np.ndarray:
     def count(_: None, rows: slice) -> None:
         _add_products(starts[rows.start :], users, loudness, *by_user, shared[rows])
 
-    spread(count, None, batches(len(shared), 64))
+    parallel_map(count, None, batches(len(shared), 64))
     return shared
 
 
@@ -160,4 +160,4 @@ def _best_penalty(picks: Any, voices: np.ndarray, shared: np.ndarray) -> float:
         best = np.take_along_axis(best, np.take_along_axis(losses, best, 1).argsort(axis=1), 1)
         return np.sum(np.take_along_axis(hidden, best, 1) @ discounts / ideal)
 
-    return PENALTIES[int(np.argmax(spread(lambda _, penalty: gain(penalty), None, PENALTIES)))]
+    return PENALTIES[int(np.argmax(parallel_map(lambda _, penalty: gain(penalty), None, PENALTIES)))]

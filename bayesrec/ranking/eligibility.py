@@ -10,7 +10,8 @@ import pandas as pd
 from bayesrec.data.ids import Ids
 from bayesrec.data.pairs import read_pairs
 from bayesrec.data.ratings import Ratings
-from bayesrec.posterior.pairs import Pairs
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.seen import Seen
 
 
 def distinct_ids(ids: Ids, given: Any) -> tuple[np.ndarray, pd.Index]:
@@ -27,34 +28,34 @@ def distinct_ids(ids: Ids, given: Any) -> tuple[np.ndarray, pd.Index]:
 class Eligibility:
     """The items in play (codes and labels), and the pairs that are allowed or barred, sorted by user."""
 
-    ratings: Ratings
+    seen: Seen
     items: np.ndarray
     labels: pd.Index
     allowed: Pairs | None
     barred: Pairs | None
-    include_rated: bool
+    include_seen: bool
 
     @classmethod
-    def of(cls, ratings: Ratings, candidates: Any, exclude: Any, include_rated: bool) -> Self:
+    def of(cls, seen: Seen, candidates: Any, exclude: Any, include_seen: bool) -> Self:
         """Read the arguments of ``recommend``."""
         allowed = barred = None
         if _is_table(candidates):
             table = read_pairs(candidates)
-            allowed, candidates = _by_user(ratings, table), table["item"].unique()
+            allowed, candidates = _by_user(seen, table), table["item"].unique()
         if candidates is None:
-            items, labels = np.arange(ratings.n_items), ratings.items.labels
+            items, labels = np.arange(len(seen.items)), seen.items.labels
         else:
-            items, labels = distinct_ids(ratings.items, candidates)
+            items, labels = distinct_ids(seen.items, candidates)
             if len(items) and items.min() >= 0:
-                labels = ratings.items.labels[items]
+                labels = seen.items.labels[items]
             order = np.argsort(items)
             items, labels = items[order], labels[order]
         if _is_table(exclude):
-            barred = _by_user(ratings, read_pairs(exclude))
+            barred = _by_user(seen, read_pairs(exclude))
         elif exclude is not None:
-            kept = ~np.isin(items, distinct_ids(ratings.items, exclude)[0])
+            kept = ~np.isin(items, distinct_ids(seen.items, exclude)[0])
             items, labels = items[kept], labels[kept]
-        return cls(ratings, items, labels, allowed, barred, include_rated)
+        return cls(seen, items, labels, allowed, barred, include_seen)
 
     def mask(self, users: np.ndarray) -> np.ndarray:
         """Return who may get what, of shape (users, items)."""
@@ -64,9 +65,8 @@ class Eligibility:
                 row[self._columns(_items_of(self.allowed, user))] = True
             if self.barred is not None:
                 row[self._columns(_items_of(self.barred, user))] = False
-            if user >= 0 and not self.include_rated:
-                starts, order = self.ratings.by_user
-                row[self._columns(self.ratings.item_codes[order[starts[user] : starts[user + 1]]])] = False
+            if not self.include_seen:
+                row[self._columns(self.seen.items_of(user))] = False
         return eligible
 
     def _columns(self, items: np.ndarray) -> np.ndarray:
@@ -78,8 +78,8 @@ def _is_table(given: Any) -> bool:
     return isinstance(given, Ratings) or hasattr(given, "columns")
 
 
-def _by_user(ratings: Ratings, table: pd.DataFrame) -> Pairs:
-    pairs = Pairs(ratings.users.codes(table["user"]), ratings.items.codes(table["item"]))
+def _by_user(seen: Seen, table: pd.DataFrame) -> Pairs:
+    pairs = Pairs(seen.users.codes(table["user"]), seen.items.codes(table["item"]))
     return pairs[np.argsort(pairs.users)]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesrec.data.scale import Scale
 from bayesrec.posterior.intervals import Interval
-from bayesrec.posterior.mixtures import mixture_quantiles, mixture_tails
+from bayesrec.rating.mixtures import mixture_quantiles, mixture_tails
 
 _ROUNDING = 1e-9
 _QUADRATURE_NODES = 16
@@ -27,6 +27,11 @@ class LevelDistribution:
     def mean(self) -> np.ndarray:
         """Return the probability-weighted average rating."""
         return np.clip((self.probabilities * self.levels).sum(axis=1), self.levels[0], self.levels[-1])
+
+    def mixed(self, count: int) -> "LevelDistribution":
+        """Return the equal-weight mixture of each run of `count` rows."""
+        by_run = self.probabilities.reshape(-1, count, self.probabilities.shape[1])
+        return LevelDistribution(by_run.mean(axis=1), self.scale)
 
     def sd(self) -> np.ndarray:
         """Return the standard deviation."""
@@ -87,6 +92,11 @@ class NormalMixture:
     def mean(self) -> np.ndarray:
         """Return the mean."""
         return np.clip(self.means.mean(axis=1, dtype=np.float64), self.low, self.high)
+
+    def mixed(self, count: int) -> "NormalMixture":
+        """Return the equal-weight mixture of each run of `count` rows."""
+        width = count * self.means.shape[1]
+        return NormalMixture(self.means.reshape(-1, width), self.sds.reshape(-1, width), self.low, self.high)
 
     def sd(self) -> np.ndarray:
         """Return the standard deviation."""

@@ -1,4 +1,4 @@
-"""The kernel that finds listed items' places within each draw."""
+"""The kernel that finds listed items' ranks within each draw."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def _count_below(ordered: np.ndarray, count: int, value: float) -> int:
 
 
 @inline
-def _place_by_counting(masked: np.ndarray, own: np.ndarray, places: np.ndarray) -> bool:
+def _rank_by_counting(masked: np.ndarray, own: np.ndarray, ranks: np.ndarray) -> bool:
     """Count each listed item's betters, in vectors. Give up at a tie."""
     for index in range(len(own)):
         score, higher, equal = masked[own[index]], np.int32(0), np.int32(0)
@@ -34,13 +34,13 @@ def _place_by_counting(masked: np.ndarray, own: np.ndarray, places: np.ndarray) 
             equal = np.int32(equal + np.int32(masked[column] == score))
         if equal > 1:
             return False
-        places[index] = 1 + higher
+        ranks[index] = 1 + higher
     return True
 
 
 @inline
-def _place_by_sorting(
-    masked: np.ndarray, own: np.ndarray, items: np.ndarray, draw: int, places: np.ndarray
+def _rank_by_sorting(
+    masked: np.ndarray, own: np.ndarray, items: np.ndarray, draw: int, ranks: np.ndarray
 ) -> None:
     """Sort the listed items, and find how many of them each rival beats."""
     count = len(own)
@@ -56,20 +56,20 @@ def _place_by_sorting(
         beaten[index] += beaten[index + 1]
     for index in range(count):
         below = _count_below(ordered, count, _untied(masked[own[index]], draw, items[own[index]]))
-        places[index] = 1 + beaten[below + 1]
+        ranks[index] = 1 + beaten[below + 1]
 
 
 @kernel
-def count_places(
+def count_ranks(
     scores: np.ndarray,
     eligible: np.ndarray,
     items: np.ndarray,
     starts: np.ndarray,
     listed: np.ndarray,
     first_draw: int,
-    places: np.ndarray,
+    ranks: np.ndarray,
 ) -> None:
-    """Fill `places` (draws, listed) with one plus the number of eligible items that score higher.
+    """Fill `ranks` (draws, listed) with one plus the number of eligible items that score higher.
 
     `scores` is (draws, users, items) and `eligible` (users, items); `items` holds the columns' codes.
     User u's listed columns are ``listed[starts[u]:starts[u + 1]]``.
@@ -79,10 +79,10 @@ def count_places(
         for user in range(scores.shape[1]):
             own, found = (
                 listed[starts[user] : starts[user + 1]],
-                places[offset, starts[user] : starts[user + 1]],
+                ranks[offset, starts[user] : starts[user + 1]],
             )
             for column in range(len(masked)):
                 score = scores[offset, user, column]
                 masked[column] = score if eligible[user, column] else np.float32(-np.inf)
-            if len(own) > _SHORT_LIST or not _place_by_counting(masked, own, found):
-                _place_by_sorting(masked, own, items, first_draw + offset, found)
+            if len(own) > _SHORT_LIST or not _rank_by_counting(masked, own, found):
+                _rank_by_sorting(masked, own, items, first_draw + offset, found)

@@ -1,0 +1,1 @@
+"""The base of every recommender: eligibility, policies, ranks and lists."""

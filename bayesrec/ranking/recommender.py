@@ -1,0 +1,143 @@
+"""What every recommender offers on top of its draws of scores."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bayesrec.errors import InputError
+from bayesrec.posterior.diagnostics import convergence_line, diagnosis, monitored_rows
+from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
+from bayesrec.posterior.model import Seed, resolve_seed
+from bayesrec.posterior.storage import Variable
+from bayesrec.ranking.eligibility import Eligibility
+from bayesrec.ranking.lists import top_table
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.policies import POLICIES, Policy, Request
+from bayesrec.ranking.scorer import Scorer
+from bayesrec.runtime.limits import require_choice, require_count
+from bayesrec.runtime.streams import generator
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Recommender(Scorer):
+    """A fit that makes lists. It needs no ratings: `Scorer` says what a model defines."""
+
+    policies: ClassVar[dict[str, Policy]] = POLICIES
+    axis_name: ClassVar[str] = "Score"  # what ``expected`` is, in plots
+
+    @property
+    def repeats(self) -> bool:
+        """Whether lists hold seen items without being asked to."""
+        return False
+
+    def recommend(
+        self,
+        users: Any = None,
+        n: int = 10,
+        by: str = "expected",
+        *,
+        candidates: Any = None,
+        exclude: Any = None,
+        include_rated: bool = False,
+        like_threshold: float | None = None,
+        uncertainty: bool = True,
+        ci_prob: float = CI_PROB,
+        ci_kind: str = CI_KIND,
+        random_seed: Seed = None,
+        client: Any = None,
+    ) -> pd.DataFrame:
+        """List each user's `n` best eligible items, and how sure that is.
+
+        Parameters
+        ----------
+        users : id or list of ids, optional
+            All users by default. An unknown user gets the prior's list.
+        n : int
+        by : str
+            "expected"; the "lower" or "upper" end of its interval (safe bets, exploration); or
+            "thompson", one posterior draw per user. With ratings, also "like", P(rating >=
+            `like_threshold`); "relevance", that times how likely the user is to pick the item; or the
+            "most_likely" level, with ties going to the larger probability.
+        candidates, exclude : list of item ids, or DataFrame with columns user and item, optional
+            The only items to consider, and items to leave out: for everyone, or user by user.
+        include_rated : bool
+            Whether items that the user has rated or picked are eligible.
+        like_threshold : float, optional
+            Three quarters of the way up the scale by default.
+        uncertainty : bool
+            False leaves out the columns that need draws, and is much faster.
+        ci_prob, ci_kind
+            As in `predict`.
+        random_seed : int, optional
+            Picks the draws of "thompson". The fit's own seed by default; pass a new one each round.
+        client : dask.distributed.Client, optional
+            Ranks blocks of users on its workers.
+
+        Returns
+        -------
+        DataFrame
+            ``user, position, item, score, expected, lower, upper, p_top, position_lower,
+            position_upper, known_user, known_item``. ``p_top`` is the posterior probability that
+            the item is among the user's `n` best eligible items by ``expected``, and the
+            position interval is of its rank among them all.
+        """
+        require_choice("by", by, self.policies)
+        interval, eligibility = (
+            Interval(ci_prob, ci_kind),
+            self.eligibility(candidates, exclude, include_rated),
+        )
+        n = min(require_count("n", n), max(len(eligibility.items), 1))
+        seed = self.run.seed if random_seed is None else resolve_seed(random_seed)
+        request = Request(self, n, interval, seed, self.checked_threshold(like_threshold))
+        table = top_table(request, self.policies[by], eligibility, users, uncertainty, client)
+        table.attrs = {**interval.attrs, "by": by, "n": n}
+        return table
+
+    def prefers(self, user: Any, item: Any, other: Any) -> float:
+        """Return the probability that `user` has a higher ``expected`` for `item` than `other`."""
+        pairs = Pairs.crossing(self.seen.users.codes([user]), self.seen.items.codes([item, other]))
+        first, second = self.expected_draws(pairs)
+        return float(np.mean(first > second) + np.mean(first == second) / 2)
+
+    def diagnose(self) -> pd.DataFrame:
+        """Return R-hat (95th percentile) and bulk ESS (median) of monitored predictions and parameters."""
+        return self._diagnosis.copy()
+
+    def eligibility(
+        self, candidates: Any = None, exclude: Any = None, include_rated: bool = False
+    ) -> Eligibility:
+        """Return who may get what, given these arguments of `recommend`."""
+        return Eligibility.of(self.seen, candidates, exclude, include_rated or self.repeats)
+
+    def checked_threshold(self, like_threshold: float | None) -> float | None:
+        """Return the least liked rating, where there are ratings."""
+        if like_threshold is not None:
+            raise InputError(f"like_threshold={like_threshold!r} needs a model of ratings. Leave it out.")
+        return None
+
+    def parameter_draws(self) -> dict[str, Variable]:
+        """Return a few identified parameters to export and diagnose, each with draws first."""
+        return {}
+
+    def monitored_pairs(self) -> Pairs:
+        """Pair users and items at random, each as often as it occurs in the data."""
+        rows = monitored_rows(len(self.seen.item_codes))
+        users = np.searchsorted(self.seen.starts, rows, "right") - 1
+        return Pairs(users, generator(1).permutation(self.seen.item_codes[rows]).astype(np.int64))
+
+    def describe(self) -> dict[str, str]:
+        """Return the lines that printing shows."""
+        mixing = convergence_line(self.diagnose()) if self.has_chains else "independent draws"
+        return {**super().describe(), "diagnostics": mixing}
+
+    @cached_property
+    def _diagnosis(self) -> pd.DataFrame:
+        parameters = {
+            name: draws.reshape(len(draws), -1).T for name, (_, draws) in self.parameter_draws().items()
+        }
+        return diagnosis(
+            {"predictions": self.expected_draws(self.monitored_pairs()), **parameters}, self.run.chains
+        )

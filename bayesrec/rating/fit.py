@@ -1,0 +1,192 @@
+"""The interface of every model of ratings, built on two methods that a model defines."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesrec.data.ids import Ids
+from bayesrec.data.pairs import read_pairs
+from bayesrec.data.ratings import Ratings, as_ratings
+from bayesrec.data.scale import Scale
+from bayesrec.posterior.diagnostics import monitored_rows
+from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
+from bayesrec.posterior.storage import Snapshot, Variable
+from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.recommender import Recommender
+from bayesrec.ranking.scorer import ALL_DRAWS
+from bayesrec.ranking.seen import Seen
+from bayesrec.rating import export
+from bayesrec.rating.policies import POLICIES
+from bayesrec.rating.prediction import Forecast, prediction_table, probability_table
+from bayesrec.rating.predictive import Predictive
+from bayesrec.rating.relevance import PickModel
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RatingFit(Recommender):
+    """A posterior over ratings.
+
+    A model defines `draw_predictive` and `folded_in`. It overrides `forecast` and `expected_draws` where it
+    has a closed form or a faster way, and extends `snapshot` and `restored_fields` to save its own state.
+
+    Attributes
+    ----------
+    ratings : Ratings
+        The training data. Its ids include those known only by their features.
+    """
+
+    policies = POLICIES
+    axis_name = "Rating"
+
+    ratings: Ratings
+
+    def predict(self, pairs: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
+        """Predict ratings, with both kinds of uncertainty.
+
+        Parameters
+        ----------
+        pairs : DataFrame or Ratings
+            Columns ``user``, ``item`` and optionally ``time``; others are ignored.
+        ci_prob, ci_kind
+            The intervals' probability, and "eti" (equal-tailed) or "hdi" (highest-density).
+
+        Returns
+        -------
+        DataFrame
+            A row per pair, in order. ``expected, sd, lower, upper`` describe the expected rating,
+            which more data could settle. ``most_likely, rating_sd, rating_lower, rating_upper``
+            describe the next rating, with the user's own noise. ``known_user`` and ``known_item``
+            are false for ids that had no ratings.
+        """
+        return prediction_table(self, self.forecast, read_pairs(pairs), Interval(ci_prob, ci_kind))
+
+    def predict_proba(self, pairs: Any) -> pd.DataFrame:
+        """Return the next rating's probabilities: a row per pair, a column per level."""
+        return probability_table(self, self.forecast, self.ratings.scale, read_pairs(pairs))
+
+    def update(self, new_ratings: Any) -> Self:
+        """Return a new fit that also knows `new_ratings`, from new or known users and items.
+
+        A new rating of a pair replaces the old one. Closed forms are updated exactly; factor
+        models condition on their stored draws.
+        """
+        new = as_ratings(new_ratings, scale=self.ratings.scale)
+        return self.folded_in(self.ratings.merged(new), new)
+
+    def to_arviz(
+        self, pairs: Any = None, log_likelihood: bool = False, *, predictive: bool = True
+    ) -> "xr.DataTree":
+        """Return the posterior as a DataTree for ArviZ.
+
+        Parameters
+        ----------
+        pairs : DataFrame or Ratings, optional
+            The pairs of ``posterior["expected_rating"]``, with dims (chain, draw, pair). By default
+            a few hundred training pairs, or all of them with `log_likelihood`.
+        log_likelihood : bool
+            Add the log likelihood of the pairs' ratings, for ``az.loo``.
+        predictive : bool
+            Add draws of the next rating as ``posterior_predictive["rating"]``, and, where the pairs
+            have ratings, those as ``observed_data["rating"]``, for ArviZ's predictive checks.
+        """
+        if pairs is None:
+            pairs = self.ratings if log_likelihood else self.ratings.take(monitored_rows(len(self.ratings)))
+        elif log_likelihood:
+            pairs = as_ratings(pairs, scale=self.ratings.scale)
+        return export.to_datatree(self, self.draw_predictive, pairs, log_likelihood, predictive)
+
+    def draw_predictive(self, pairs: Pairs) -> Predictive:
+        """Return the next rating's distribution given each draw; row ``pair * draws + draw``."""
+        raise NotImplementedError
+
+    def folded_in(self, merged: Ratings, new: Ratings) -> Self:
+        """Return the fit for `merged`, the training data with `new` added and old codes unchanged."""
+        raise NotImplementedError
+
+    def expected_draws(self, pairs: Pairs, draws: slice = ALL_DRAWS) -> np.ndarray:
+        """Return the expected ratings in the chosen draws, of shape (pairs, draws)."""
+        return self.draw_predictive(pairs).mean().reshape(len(pairs), self.run.total)[:, draws]
+
+    def forecast(self, pairs: Pairs) -> Forecast:
+        """Return the expected ratings and the posterior predictive distribution of the next ratings."""
+        predictive = self.draw_predictive(pairs).mixed(self.run.total)
+        return Forecast(predictive.mean(), predictive)
+
+    def expected(self, pairs: Pairs) -> np.ndarray:
+        """Return the expected ratings, of shape (pairs,)."""
+        return self.forecast(pairs).expected
+
+    def predictive(self, pairs: Pairs) -> Predictive:
+        """Return the posterior predictive distribution of each pair's next rating."""
+        return self.forecast(pairs).predictive
+
+    def checked_threshold(self, like_threshold: float | None) -> float:
+        """Return the least liked rating."""
+        return self.ratings.scale.checked_threshold(like_threshold)
+
+    def training_pairs(self, rows: slice | np.ndarray = slice(None)) -> Pairs:
+        """Return the pairs of the chosen training ratings."""
+        data = self.ratings
+        times = None if data.times is None else data.times[rows]
+        return Pairs(data.user_codes[rows].astype(np.int64), data.item_codes[rows].astype(np.int64), times)
+
+    @cached_property
+    def seen(self) -> Seen:
+        """The ids, and who rated what."""
+        data = self.ratings
+        return Seen.of(data.users, data.items, data.user_codes, data.item_codes)
+
+    @cached_property
+    def pick_model(self) -> PickModel:
+        """Who picks what, for ``by="relevance"``; learnt on first use."""
+        return PickModel.learnt(self.ratings)
+
+    def data_checksum(self) -> str:
+        """Return the SHA-256 of the training ratings."""
+        return self.ratings.checksum()
+
+    def describe(self) -> dict[str, str]:
+        """Return the lines that printing shows."""
+        data = self.ratings
+        sizes = f"{len(data):,} ratings by {data.n_users:,} users of {data.n_items:,} items"
+        return {"data": sizes, **super().describe()}
+
+    def snapshot(self) -> Snapshot:
+        """Return the training data, and a small posterior for ArviZ."""
+        data = self.ratings
+        columns = {"user_code": data.user_codes, "item_code": data.item_codes, "value": data.values}
+        if data.times is not None:
+            columns["time"] = data.times
+        tables = {"ratings": columns, "users": data.users.to_arrays(), "items": data.items.to_arrays()}
+        groups: dict[str, dict[str, Variable]] = {
+            group: {name: (("row",), array) for name, array in table.items()}
+            for group, table in tables.items()
+        }
+        groups["posterior"] = export.posterior_group(self, self.training_pairs(monitored_rows(len(data))))
+        return Snapshot({"scale": dataclasses.asdict(data.scale)}, groups)
+
+    @classmethod
+    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
+        """Return the training data."""
+        columns, scale = snapshot.arrays("ratings"), snapshot.header["scale"]
+        users, items = (Ids.from_arrays(snapshot.arrays(group)) for group in ("users", "items"))
+        for codes, ids in ((columns["user_code"], users), (columns["item_code"], items)):
+            if codes.min() < 0 or codes.max() >= len(ids):
+                raise ValueError("its ratings name ids that it does not hold")
+        ratings = Ratings(
+            users,
+            items,
+            columns["user_code"],
+            columns["item_code"],
+            columns["value"],
+            columns.get("time"),
+            Scale(scale["low"], scale["high"], scale["levels"] and tuple(scale["levels"])),
+        )
+        return {"ratings": ratings}
