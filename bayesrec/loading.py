@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from bayesrec.errors import InputError
+from bayesrec.posterior.migrations import migrated
 from bayesrec.posterior.storage import FilePath, read_snapshot
 
 # A file names its class, and only these are ever imported for it.
@@ -30,6 +31,6 @@ def load(path: FilePath) -> Any:
         kind = snapshot.header["kind"]
         if kind not in _FIT_MODULES:
             raise ValueError(f"it holds a {kind!r}, which this bayesrec does not know")
-        return getattr(import_module(_FIT_MODULES[kind]), kind).from_snapshot(snapshot)
+        return getattr(import_module(_FIT_MODULES[kind]), kind).from_snapshot(migrated(snapshot))
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise InputError(f"{path} can't be opened as a fit: {type(error).__name__}: {error}") from error

@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesrec.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Larger arrays are mapped rather than read, so a big fit opens at once and may exceed memory.
 MAPPED_BYTES = 128 * 2**20
 
@@ -35,10 +35,13 @@ class Snapshot:
     groups : dict
         ``{group: {name: (dimension names, array)}}``. Arrays hold numbers, or are object arrays of
         str; booleans come back as int8. Within a group, a dimension has one length.
+    version : int
+        The format that the two follow.
     """
 
     header: dict[str, Any]
     groups: Groups
+    version: int = FORMAT_VERSION
 
     def arrays(self, group: str) -> dict[str, np.ndarray]:
         """Return a group's arrays by name."""
@@ -147,7 +150,7 @@ def read_snapshot(path: FilePath) -> Snapshot:
                     "Upgrade bayesrec."
                 )
             groups = {name: _read_group(group, stream) for name, group in file.items()}
-            return Snapshot(json.loads(file.attrs["bayesrec"]), groups)
+            return Snapshot(json.loads(file.attrs["bayesrec"]), groups, version)
     except InputError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
