@@ -165,11 +165,11 @@ def profiles(
     fit = fit.update(*news) if new_events or new_pages else fit
     _save(fit, save)
 
-    chosen = inputs.as_in(fit.ratings.users, users, "user") if users else None
+    chosen = inputs.as_in(fit.seen.users, users, "user") if users else None
     if words:
         _show_words(fit.top_words(chosen, n, **interval), output)
         return
-    inputs.warn_of_unknown_offers(fit.ratings.items, offered)
+    inputs.warn_of_unknown_offers(fit.seen.items, offered)
     with models.connected(running.scheduler) as client:
         table = fit.recommend(
             chosen,

@@ -31,7 +31,7 @@ class Design:
         rows = np.minimum(np.arange(n_items + 1), len(self.matrix) - 1)
         return Design(self.names, self.matrix[rows], self.described[rows])
 
-    def vague(self, ratings: Ratings) -> np.ndarray:
+    def featureless(self, ratings: Ratings) -> np.ndarray:
         """Tell which items have neither features nor ratings."""
         return ~self.described & (np.bincount(ratings.item_codes, minlength=len(self.matrix)) == 0)
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesrec.content.design import Design
 from bayesrec.content.gaussian import Gaussian, rows_of
-from bayesrec.content.model import ContentRegression, Design
 from bayesrec.content.rounding import Rounding
 from bayesrec.data.ratings import Ratings
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
@@ -41,8 +41,6 @@ class ContentFit(RatingFit):
 
     The default's expected ratings lie on the scale. The textbook's are the formula's, which may not.
     """
-
-    model_class = ContentRegression
 
     design: Design
     gaussian: Gaussian

@@ -138,9 +138,9 @@ def textbook_prior(
 
 
 def textbook_posterior(
-    ratings: Ratings, design: np.ndarray, vague: np.ndarray, penalty: float, intercept: bool
+    ratings: Ratings, design: np.ndarray, featureless: np.ndarray, penalty: float, intercept: bool
 ) -> Gaussian:
-    """Return each user's ridge regression with unit noise. The `vague` items' features are guesses."""
+    """Return each user's ridge regression with unit noise. The `featureless` items' features are guesses."""
     from scipy.sparse import csr_array
 
     n_items, n_weights = design.shape
@@ -153,7 +153,9 @@ def textbook_posterior(
     roots = roots_of(precisions)
     means = (roots @ (roots.mT @ (matrix @ design + prior_precisions * prior_means)[:, :, None]))[:, :, 0]
     rated_users, rated_items = np.unique(ratings.user_codes), np.unique(ratings.item_codes)
-    effect_sds = vague * np.sqrt(feature_spread(design[rated_items], means[rated_users], roots[rated_users]))
+    effect_sds = featureless * np.sqrt(
+        feature_spread(design[rated_items], means[rated_users], roots[rated_users])
+    )
     return Gaussian(
         design=design,
         shared_mean=np.zeros(n_weights),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bayesrec.content.design import Design, designed
+from bayesrec.content.fit import ContentFit
 from bayesrec.content.gaussian import Gaussian, textbook_posterior, textbook_prior
 from bayesrec.content.pooling import pooled_posterior
 from bayesrec.data.ratings import Ratings, as_ratings
@@ -16,8 +17,6 @@ from bayesrec.runtime.workers import resolve_cores, single_threaded_blas
 
 if TYPE_CHECKING:
     import pymc as pm
-
-    from bayesrec.content.fit import ContentFit
 
 _MATRICES_PER_USER = 5  # of weights x weights numbers, while fitting
 
@@ -78,7 +77,7 @@ class ContentRegression(Model):
         cores: int | None = None,
         random_seed: Seed = None,
         progressbar: bool = True,
-    ) -> "ContentFit":
+    ) -> ContentFit:
         """Return the Gaussian posterior.
 
         Parameters
@@ -97,8 +96,6 @@ class ContentRegression(Model):
         progressbar : bool
             Accepted like every model's; there is no sampling to show.
         """
-        from bayesrec.content.fit import ContentFit
-
         if user_features is not None:
             raise InputError(
                 "ContentRegression can't use user_features. Leave them out, or fit ratings.T with them as "
@@ -107,24 +104,18 @@ class ContentRegression(Model):
         run = Run.checked(draws, chains, random_seed)
         resolve_cores(cores)
         data, design = designed(as_ratings(ratings), item_features, self.intercept, standardize=self.pooled)
-        return ContentFit(
-            model=self,
-            run=run,
-            cores=cores,
-            ratings=data,
-            design=design,
-            gaussian=self.posterior(data, design),
-        )
+        gaussian = self.posterior(data, design)
+        return ContentFit(model=self, run=run, cores=cores, ratings=data, design=design, gaussian=gaussian)
 
     def posterior(self, ratings: Ratings, design: Design) -> Gaussian:
         """Solve the regression for coded ratings and features."""
         _require_room(ratings, design)
         with single_threaded_blas():
             if self.penalty is None:
-                return pooled_posterior(ratings, design.matrix, design.vague(ratings))[0]
+                return pooled_posterior(ratings, design.matrix, design.featureless(ratings))[0]
             try:
                 return textbook_posterior(
-                    ratings, design.matrix, design.vague(ratings), self.penalty, self.intercept
+                    ratings, design.matrix, design.featureless(ratings), self.penalty, self.intercept
                 )
             except np.linalg.LinAlgError:
                 raise InputError(
@@ -146,7 +137,7 @@ class ContentRegression(Model):
             coords={"user": data.users.labels, "item": data.items.labels, "feature": design.names}
         ) as model:
             if self.penalty is None:
-                learnt = pooled_posterior(data, design.matrix, design.vague(data))[1]
+                learnt = pooled_posterior(data, design.matrix, design.featureless(data))[1]
                 shared = pm.MvNormal(
                     "shared_weights", learnt.shared_mean, learnt.shared_covariance, dims="feature"
                 )
@@ -175,6 +166,9 @@ class ContentRegression(Model):
             "weights' prior": f"Normal(0, variance 1/{self.penalty:g})"
             + "; flat for the intercept" * self.intercept,
         }
+
+
+ContentFit.model_class = ContentRegression
 
 
 def _require_room(ratings: Ratings, design: Design) -> None:

@@ -61,8 +61,8 @@ class _Problem:
         self.unit = ratings.values.std() or ratings.scale.high - ratings.scale.low
         cells, shape = (ratings.user_codes, ratings.item_codes), (ratings.n_users + 1, len(design))
         self.values = csr_array(((ratings.values - self.center) / self.unit, cells), shape)
-        self.pattern = csr_array((np.ones(len(ratings)), self.values.indices, self.values.indptr), shape)
-        self.counts, self.is_rated = self.pattern.sum(axis=1), self.pattern.sum(axis=0) > 0
+        self.rated = csr_array((np.ones(len(ratings)), self.values.indices, self.values.indptr), shape)
+        self.counts, self.is_rated = self.rated.sum(axis=1), self.rated.sum(axis=0) > 0
         self.design, self.grams = design, gram_matrices(ratings, design)
         self.moments, self.squares = self.values @ self.design, self.values.power(2).sum(axis=1)
         features = max(self.design[self.is_rated].var(axis=0).sum(), 0.25)
@@ -71,8 +71,8 @@ class _Problem:
 
     def items_given(self, own: np.ndarray, noise: np.ndarray, effect_variance: float) -> _Items:
         """Return the joint posterior of the shared weights and the items' effects."""
-        precisions = self.pattern.T @ (1 / noise)
-        tastes = ((self.pattern.T @ (own / noise[:, None])) * self.design).sum(axis=1)
+        precisions = self.rated.T @ (1 / noise)
+        tastes = ((self.rated.T @ (own / noise[:, None])) * self.design).sum(axis=1)
         residuals = self.values.T @ (1 / noise) - tastes
         slack = 1 / (1 + effect_variance * precisions)
         root = roots_of((self.design.T * (precisions * slack)) @ self.design + self.shared_precision)
@@ -85,16 +85,18 @@ class _Problem:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the means and covariances of users' own weights, and each user's expected squared error."""
         scores = self.design @ items.shared_mean + items.effects
-        moments = self.moments - self.pattern @ (scores[:, None] * self.design)
+        moments = self.moments - self.rated @ (scores[:, None] * self.design)
         covariances = np.linalg.inv(self.grams / noise[:, None, None] + taste_precision)
         own = np.einsum("uab,ub->ua", covariances, moments) / noise[:, None]
-        doubts = items.slack * (effect_variance + items.slack * items.shared_variances)
-        errors = self.squares - 2 * self.values @ scores + self.pattern @ (scores**2 + doubts)
+        item_variances = items.slack * (effect_variance + items.slack * items.shared_variances)
+        errors = self.squares - 2 * self.values @ scores + self.rated @ (scores**2 + item_variances)
         errors += (own * (np.einsum("uab,ub->ua", self.grams, own) - 2 * moments)).sum(axis=1)
         return own, covariances, errors + np.einsum("uab,uab->u", self.grams, covariances)
 
 
-def pooled_posterior(ratings: Ratings, design: np.ndarray, vague: np.ndarray) -> tuple[Gaussian, Variances]:
+def pooled_posterior(
+    ratings: Ratings, design: np.ndarray, featureless: np.ndarray
+) -> tuple[Gaussian, Variances]:
     """Learn the priors and return the posterior. The arguments are those of `textbook_posterior`."""
     problem = _Problem(ratings, design)
     active, n_active = problem.counts > 0, np.count_nonzero(problem.counts)
@@ -105,8 +107,8 @@ def pooled_posterior(ratings: Ratings, design: np.ndarray, vague: np.ndarray) ->
         items, taste_precision = problem.items_given(own, noise, effect_variance), np.linalg.inv(taste)
         own, covariances, errors = problem.users_given(items, noise, taste_precision, effect_variance)
         # Moving what all users have in common into the shared weights changes no score, and saves rounds.
-        pull = taste_precision @ own.sum(axis=0) - problem.shared_precision @ items.shared_mean
-        own[active] -= np.linalg.solve(n_active * taste_precision + problem.shared_precision, pull)
+        gradient = taste_precision @ own.sum(axis=0) - problem.shared_precision @ items.shared_mean
+        own[active] -= np.linalg.solve(n_active * taste_precision + problem.shared_precision, gradient)
 
         scatter = own.T @ own + covariances.sum(axis=0, where=active[:, None, None])
         taste = (scatter + strength * problem.taste_guess) / (n_active + strength)
@@ -121,7 +123,7 @@ def pooled_posterior(ratings: Ratings, design: np.ndarray, vague: np.ndarray) ->
     roots = roots_of(problem.grams / noise[:, None, None] + np.linalg.inv(taste))
     roots[~active] *= np.sqrt(1 + 1 / n_active)  # the users seen pin down the average user only so well
     effect_variances = effect_variance * items.slack
-    effect_variances[vague] += feature_spread(
+    effect_variances[featureless] += feature_spread(
         problem.design[problem.is_rated], items.shared_mean + own[active], roots[active]
     )
 

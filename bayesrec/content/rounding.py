@@ -8,9 +8,9 @@ import numpy as np
 from bayesrec.data.scale import Scale
 from bayesrec.rating.predictive import NormalMixture, Predictive
 
-_ROUNDS = 12
-_NODES = 9
-_MOST_STRETCH = 1.5
+_ROUNDS = 12  # of a fixed-point iteration, which settles in fewer
+_NODES = 9  # of Gauss-Hermite quadrature, ample for a smooth mean
+_MOST_STRETCH = 1.5  # very skewed ratings would ask for any stretch at all
 
 
 @dataclass(frozen=True)

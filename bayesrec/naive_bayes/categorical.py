@@ -7,7 +7,7 @@ from bayesrec.data.ids import Ids
 from bayesrec.errors import InputError
 from bayesrec.naive_bayes.bags import ValueEncoder, as_frame
 from bayesrec.naive_bayes.classifier import Classifier, ClassifierFit
-from bayesrec.naive_bayes.tally import along
+from bayesrec.naive_bayes.counts import along
 from bayesrec.posterior.storage import Snapshot
 
 

@@ -1,8 +1,8 @@
 """What the text and attribute classifiers share: fitting, prediction tables and saving."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -10,16 +10,17 @@ import pandas as pd
 
 from bayesrec.data.ids import quote_some
 from bayesrec.errors import InputError
-from bayesrec.naive_bayes import classifier_export, telling
+from bayesrec.naive_bayes import classifier_export
 from bayesrec.naive_bayes.bags import Encoder, Entries, as_frame
+from bayesrec.naive_bayes.counts import ClassCounts, Counter, added
 from bayesrec.naive_bayes.moments import probability_draws, stratified_normals
 from bayesrec.naive_bayes.scoring import Scorer, known_rows
-from bayesrec.naive_bayes.tally import Counter, Tally, added
 from bayesrec.naive_bayes.tempering import Tempering, softmax
+from bayesrec.naive_bayes.top_features import contrasts_of, strongest, weight_columns
 from bayesrec.posterior.fit import Fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.model import Model, Run, Seed
-from bayesrec.posterior.storage import Snapshot
+from bayesrec.posterior.storage import Snapshot, to_json
 from bayesrec.runtime.limits import require_choice, require_count, require_memory, require_positive
 from bayesrec.runtime.workers import Columns, batches, joined, parallel_map, resolve_cores
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
-_BATCH_CELLS = 2**21  # rows x classes scored at a time
+_BATCH_CELLS = 2**21  # rows x classes scored at a time: 16 MB
 
 
 class Classifier(Model):
@@ -84,8 +85,8 @@ class Classifier(Model):
         resolve_cores(cores)
         data, labels = _apart(data, labels)
         encoder = self.encoder_for(data)
-        tally = self.counter(encoder).tally(data, labels, cores, client)
-        return self.fit_class()(model=self, run=run, cores=cores, encoder=encoder, scorer=self.scorer(tally))
+        scorer = self.scorer(self.counter(encoder).count(data, labels, cores, client))
+        return self.fit_class()(model=self, run=run, cores=cores, encoder=encoder, scorer=scorer)
 
     def to_pymc(self, data: Any, labels: Any) -> "pm.Model":
         """Return the same model in PyMC, with `alpha` as the fit chooses it.
@@ -99,14 +100,14 @@ class Classifier(Model):
         """Return what counts this model's training data."""
         return Counter(encoder, damped=self.is_text and self.calibrate)
 
-    def scorer(self, tally: Tally) -> Scorer:
-        """Learn what the counts leave open."""
-        if len(tally.labels) < 2:
+    def scorer(self, training: ClassCounts) -> Scorer:
+        """Choose alpha and the tempering for these counts."""
+        if len(training.labels) < 2:
             raise InputError(
                 f"A classifier needs rows of at least two labels, and these have "
-                f"{quote_some(tally.labels.labels) or 'none'}. Add examples of another class."
+                f"{quote_some(training.labels.labels) or 'none'}. Add examples of another class."
             )
-        return Scorer.learnt(tally, self.is_text, self.calibrate, self.alpha)
+        return Scorer.learnt(training, self.is_text, self.calibrate, self.alpha)
 
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""
@@ -127,7 +128,7 @@ class ClassifierFit(Fit):
     @property
     def labels(self) -> pd.Index:
         """The classes, in the order of the columns of `predict_proba`."""
-        return self.scorer.tally.labels.labels
+        return self.scorer.labels
 
     @property
     def alpha(self) -> float:
@@ -142,17 +143,16 @@ class ClassifierFit(Fit):
         """
         scorer, interval = self.scorer, Interval(ci_prob, ci_kind)
         normals = stratified_normals(self.run.seed, len(self.labels), self.run.total)
-        doubts = scorer.tempering.doubt_draws(self.run.seed, self.run.total)
+        noise = scorer.tempering.label_noise_draws(self.run.seed, self.run.total)
 
         def summarize(entries: Entries) -> Columns:
             probabilities, known = softmax(scorer.scores(entries)), known_rows(entries)
             best = probabilities.argmax(axis=1)
-            probability, (lower, upper) = (
-                scorer.hedged(probabilities.max(axis=1), known),
-                np.empty((2, len(best))),
-            )
+            probability = scorer.with_label_noise(probabilities.max(axis=1), known)
+            lower, upper = np.empty((2, len(best)))
             for rows, draws in probability_draws(scorer.score_cumulants(entries), best, normals):
-                lower[rows], upper[rows] = interval.of(scorer.hedged(draws, known[rows, None], doubts))
+                draws = scorer.with_label_noise(draws, known[rows, None], noise)
+                lower[rows], upper[rows] = interval.of(draws)
             return {"label": best, "probability": probability, "lower": lower, "upper": upper, "known": known}
 
         columns = joined(self.in_batches(summarize, data))
@@ -164,7 +164,8 @@ class ClassifierFit(Fit):
         """Return class probabilities: a row per row of `data`, a column per label."""
 
         def probabilities(entries: Entries) -> np.ndarray:
-            return self.scorer.hedged(softmax(self.scorer.scores(entries)), known_rows(entries)[:, None])
+            shares = softmax(self.scorer.scores(entries))
+            return self.scorer.with_label_noise(shares, known_rows(entries)[:, None])
 
         values = np.concatenate(self.in_batches(probabilities, data, 16 * len(self.labels)))
         return pd.DataFrame(values, index=_index_of(data), columns=self.labels.rename("label"))
@@ -172,7 +173,7 @@ class ClassifierFit(Fit):
     def top_words(
         self, label: Any = None, n: int = 10, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
     ) -> pd.DataFrame:
-        """Return the `n` words or values that speak most for `label`, or for each label.
+        """Return the `n` words or values that most favour `label`, or for each label.
 
         Returns
         -------
@@ -181,7 +182,9 @@ class ClassifierFit(Fit):
             less the average of that in the others.
         """
         codes = range(len(self.labels)) if label is None else [self._code_of(label)]
-        return telling.of_classes(self, codes, require_count("n", n), Interval(ci_prob, ci_kind))
+        interval, best = Interval(ci_prob, ci_kind), strongest(self.scorer.shares, require_count("n", n))
+        tables = [self._word_table(best[:, code], np.ones(len(best)), code, interval) for code in codes]
+        return pd.concat(tables, ignore_index=True)
 
     def explain(
         self, row: Any, label: Any = None, n: int = 10, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
@@ -198,12 +201,16 @@ class ClassifierFit(Fit):
         if (count := sum(entries.matrix.shape[0] for entries in found)) != 1:
             raise InputError(f"explain takes one text or row, not {count:,}.")
         code = int(self.scorer.scores(found[0]).argmax()) if label is None else self._code_of(label)
-        return telling.of_row(self, found[0], code, require_count("n", n), Interval(ci_prob, ci_kind))
+        matrix, features = self.scorer.tempered(found[0])
+        scales = matrix.toarray()[0]
+        weights = scales * contrasts_of(self.scorer.shares, features)[:, code]
+        order = np.argsort(-np.abs(weights), kind="stable")[: require_count("n", n)]
+        return self._word_table(features[order], scales[order], code, Interval(ci_prob, ci_kind))
 
     def update(self, data: Any, labels: Any, *, client: Any = None) -> Self:
         """Return a new fit that also knows these rows. It equals a fit to all rows at once."""
-        new = self.model.counter(self.encoder).tally(*_apart(data, labels), self.cores, client)
-        return replace(self, scorer=self.model.scorer(added(self.scorer.tally, new)))
+        new = self.model.counter(self.encoder).count(*_apart(data, labels), self.cores, client)
+        return replace(self, scorer=self.model.scorer(added(self.scorer.training, new)))
 
     def log_marginal_likelihood(self) -> float:
         """Return the log probability of the counted words or values given their labels."""
@@ -215,11 +222,17 @@ class ClassifierFit(Fit):
         Its posterior has ``class_share`` (label); ``word_share`` (label, word) for each class's `n_words`
         top words; and, given `data`, ``probability`` (row, label). A draw is the same in every call.
         """
-        return classifier_export.to_datatree(self, data, require_count("n_words", n_words))
+        n_words, draws = require_count("n_words", n_words), None
+        if data is not None:
+            draw = partial(classifier_export.probability_draws, self.scorer, self.run)
+            draws = np.concatenate(self.in_batches(draw, data, 32 * self.run.total * len(self.labels)))
+        tree = classifier_export.to_datatree(self.scorer, self.encoder, self.run, draws, n_words)
+        tree.attrs["manifest"] = to_json(self.manifest)
+        return tree
 
     def to_pymc(self) -> "pm.Model":
         """Return the model and its counts in PyMC."""
-        return classifier_export.to_pymc(self)
+        return classifier_export.to_pymc(self.scorer, self.encoder)
 
     def in_batches[Result](
         self, function: Callable[[Entries], Result], data: Any, bytes_per_row: int = 0
@@ -233,27 +246,36 @@ class ClassifierFit(Fit):
         require_memory(n_rows * bytes_per_row, f"Results for {n_rows:,} rows", "Pass fewer rows at a time.")
 
         def apply(encoder: Encoder, piece: Any) -> Result:
-            return function(encoder.bags(piece).within(self.scorer.tally.features))
+            return function(encoder.bags(piece).within(self.scorer.training.features))
 
         return parallel_map(apply, self.encoder, pieces, cores=self.cores)
+
+    def _word_table(
+        self, features: np.ndarray, scales: np.ndarray, code: int, interval: Interval
+    ) -> pd.DataFrame:
+        words = self.encoder.spell(self.scorer.training.features.take(features))
+        weights = weight_columns(self.scorer.shares, features, scales, code, interval, self.run.total)
+        table = pd.DataFrame({"label": self.labels[np.full(len(features), code)], **words, **weights})
+        table.attrs = interval.attrs
+        return table
 
     def _is_table_row(self, row: Any) -> bool:
         return isinstance(row, pd.Series) and not self.model.is_text
 
     def _code_of(self, label: Any) -> int:
-        code = int(self.scorer.tally.labels.codes([label])[0])
+        code = int(self.scorer.training.labels.codes([label])[0])
         if code < 0:
             raise InputError(f"{label!r} is not a label of this fit. It has {quote_some(self.labels, 10)}.")
         return code
 
     def data_checksum(self) -> str:
         """Return the SHA-256 of the counts."""
-        return self.scorer.tally.checksum()
+        return self.scorer.training.checksum()
 
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""
-        tally = self.scorer.tally
-        sizes = f"{tally.class_rows.sum():,} rows, {len(tally.feature_rows):,} distinct features"
+        training = self.scorer.training
+        sizes = f"{training.class_rows.sum():,} rows, {len(training.feature_rows):,} distinct features"
         lines = {"data": sizes, "labels": quote_some(self.labels, 10), **super().describe()}
         if self.model.alpha is None:
             lines["alpha"] = f"{self.alpha:.3g}, {lines['alpha']}"
@@ -261,18 +283,18 @@ class ClassifierFit(Fit):
 
     def snapshot(self) -> Snapshot:
         """Return the counts, what was learnt from them, and a small posterior for ArviZ."""
-        header = {"alpha": self.alpha, "tempering": dataclasses.asdict(self.scorer.tempering)}
-        return Snapshot(
-            header, self.scorer.tally.groups() | {"posterior": classifier_export.class_shares(self)}
-        )
+        header = {"alpha": self.alpha, "tempering": vars(self.scorer.tempering)}
+        posterior = classifier_export.class_shares(self.scorer, self.run)
+        return Snapshot(header, self.scorer.training.groups() | {"posterior": posterior})
 
     @classmethod
     def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
         """Return the scorer. Subclasses add their encoder."""
         header = snapshot.header
         model: Any = cls.model_class.from_settings(header["manifest"]["settings"])
-        tally, tempering = Tally.from_snapshot(snapshot), Tempering.from_settings(header["tempering"])
-        return {"scorer": Scorer(tally, model.is_text, model.calibrate, header["alpha"], tempering)}
+        training = ClassCounts.from_snapshot(snapshot)
+        tempering = Tempering.from_settings(header["tempering"])
+        return {"scorer": Scorer(training, model.is_text, model.calibrate, header["alpha"], tempering)}
 
 
 def _apart(data: Any, labels: Any) -> tuple[Any, Any]:

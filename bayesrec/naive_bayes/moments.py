@@ -15,7 +15,7 @@ from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import batches
 
 _NORMAL_STREAM = 2001
-_BATCH_CELLS = 2**20
+_BATCH_CELLS = 2**20  # rows x draws at a time: 8 MB
 
 
 class Cumulants(NamedTuple):
@@ -71,7 +71,7 @@ def stratified_normals(seed: int, n_streams: int, n_draws: int) -> np.ndarray:
 
 
 @inline
-def _skewed(normal: float, skew: float) -> float:
+def wilson_hilferty(normal: float, skew: float) -> float:
     """Map a normal number to a standardised gamma one with this skew (Wilson and Hilferty, 1931)."""
     shifted = normal - skew / 6.0
     return shifted * (1.0 + skew * shifted * (1.0 / 6.0 + skew * shifted * (1.0 / 108.0)))
@@ -87,7 +87,7 @@ def interval_of(values: Cumulants, interval: Interval, n_draws: int) -> tuple[np
     sd, skew = _shape_of(values)
     normals = stratified_normals(0, 1, n_draws)
     parts = batches(len(sd), _BATCH_CELLS // n_draws)
-    ends = np.hstack([interval.of(_skewed.py_func(normals, skew[rows, None])) for rows in parts])
+    ends = np.hstack([interval.of(wilson_hilferty.py_func(normals, skew[rows, None])) for rows in parts])
     return values.mean + sd * ends[0], values.mean + sd * ends[1]
 
 
@@ -109,11 +109,13 @@ def _probabilities(
     for row in range(len(chosen)):
         best = chosen[row]
         for draw in range(n_draws):
-            own[draw] = mean[row, best] + sd[row, best] * _skewed(normals[best, draw], skew[row, best])
+            own[draw] = mean[row, best] + sd[row, best] * wilson_hilferty(
+                normals[best, draw], skew[row, best]
+            )
         for rival in range(n_classes):
             if rival != best:
                 for draw in range(n_draws):
-                    deviation = sd[row, rival] * _skewed(normals[rival, draw], skew[row, rival])
+                    deviation = sd[row, rival] * wilson_hilferty(normals[rival, draw], skew[row, rival])
                     lead = mean[row, rival] + deviation - own[draw]
                     if lead > -37.0:  # a smaller term is lost in rounding
                         result[row, draw] += np.exp(lead)

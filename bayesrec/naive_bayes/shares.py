@@ -14,8 +14,8 @@ from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.streams import branch, log_gamma_variate
 from bayesrec.runtime.workers import batches
 
-_BLOCK_CELLS = 2**19
-_EXACT_FEATURES = 512
+_BLOCK_CELLS = 2**19  # features x classes at a time, which fit the second-level cache
+_EXACT_FEATURES = 512  # a rarer feature is too small a part of the normaliser to correlate with it
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,8 @@ class Shares:
 
     @cached_property
     def _membership(self) -> csr_array:
-        size = len(self.groups)
-        return csr_array(
-            (np.ones(size), self.groups, np.arange(size + 1)), (size, self.groups.max(initial=0) + 1)
-        )
+        shape = len(self.groups), self.groups.max(initial=0) + 1
+        return csr_array((np.ones(shape[0]), self.groups, np.arange(shape[0] + 1)), shape)
 
     @cached_property
     def group_prior(self) -> np.ndarray:
@@ -56,9 +54,8 @@ class Shares:
     @cached_property
     def totals(self) -> np.ndarray:
         """The sum of each Dirichlet's concentrations, of shape (groups, classes)."""
-        return (self._membership.T.tocsr() @ self.counts).toarray() + np.outer(
-            self.group_prior, self.class_prior
-        )
+        counted = (self._membership.T.tocsr() @ self.counts).toarray()
+        return counted + np.outer(self.group_prior, self.class_prior)
 
     @cached_property
     def _group_extra(self) -> np.ndarray:
@@ -95,10 +92,8 @@ class Shares:
         mass = (matrix @ self._membership[features]).toarray()
         sums = [-(mass ** (order + 1)) @ part for order, part in enumerate(self._total_cumulants)]
         for block in self.blocks(len(features)):
-            weights = matrix[:, block]
-            for order, part in enumerate(
-                log_gamma_cumulants(self.concentration(features[block]), self.extra)
-            ):
+            weights, shapes = matrix[:, block], self.concentration(features[block])
+            for order, part in enumerate(log_gamma_cumulants(shapes, self.extra)):
                 sums[order] += weights.power(order + 1) @ part
         return Cumulants(*sums)
 
@@ -120,6 +115,8 @@ class Shares:
         return own
 
     def _log_normalisers(self, key: np.uint64, keys: np.ndarray, group: int, n_draws: int) -> np.ndarray:
+        from scipy.special import logsumexp
+
         members = np.flatnonzero(self.groups == group)
         head = members[np.argsort(-self.counts[members].sum(axis=1), kind="stable")[:_EXACT_FEATURES]]
         shapes, streams = self.concentration(head) + self.extra, keys[head]
@@ -128,7 +125,9 @@ class Shares:
             shapes, streams = np.vstack([shapes, rest]), np.append(streams, ~streams[0])
         total = np.full((n_draws, shapes.shape[1]), -np.inf)
         for rows in batches(len(streams), _BLOCK_CELLS // total.size):
-            total = np.logaddexp(total, _log_sum(keyed_log_gammas(key, streams[rows], shapes[rows], n_draws)))
+            total = np.logaddexp(
+                total, logsumexp(keyed_log_gammas(key, streams[rows], shapes[rows], n_draws), 0)
+            )
         return total
 
     def log_marginal_likelihood(self) -> float:
@@ -141,11 +140,6 @@ class Shares:
                 prior = strength * self.feature_prior[members]
                 total += log_marginal_likelihood(counts[:, [label]].toarray().T, prior)
         return total
-
-
-def _log_sum(logs: np.ndarray) -> np.ndarray:
-    peak = logs.max(axis=0)
-    return peak + np.log(np.exp(logs - peak).sum(axis=0))
 
 
 @kernel

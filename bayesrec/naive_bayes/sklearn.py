@@ -16,7 +16,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     posterior_ : TextFit
-        The fit itself, for intervals and telling words.
+        The fit itself, for intervals and top words.
     classes_ : ndarray (classes,)
     """
 
@@ -43,7 +43,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities (texts, classes) in the order of `classes_`."""
         check_is_fitted(self)
-        columns = self.posterior_.scorer.tally.labels.codes(self.classes_)
+        columns = self.posterior_.scorer.training.labels.codes(self.classes_)
         return self.posterior_.predict_proba(X).to_numpy()[:, columns]
 
     def predict(self, X: Any) -> np.ndarray:

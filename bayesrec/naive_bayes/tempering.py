@@ -16,11 +16,13 @@ import numpy as np
 from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import single_threaded_blas
 
-_MAX_ROWS, _MAX_CELLS = 30_000, 1_000_000
-_MAX_STEPS, _MAX_ROUNDS = 60, 12
-_MAX_DOUBT = 0.1
-_DOUBT_STREAM = 2006
-# Normal priors on a source's log prior_weight, log scale and power, and on an offset.
+# Rows beyond these limits, on rows and on rows x classes, barely move so few weights.
+_MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 2000, 30_000, 1_000_000
+_MAX_LABEL_NOISE = 0.1  # a higher rate would stand in for weak evidence
+_NOISE_STREAM = 2006
+_TUPLES = ("prior_weight", "scale", "power", "offset")
+# Normal priors on a source's log prior_weight, log scale and power, and on an offset. They are centred on
+# Bayes' rule, but with evidence that grows as the root of the number of pieces.
 _SOURCE_MEANS, _SOURCE_SDS, _OFFSET_SD = (0.0, 0.0, -0.5), (1.0, 1.0, 0.3), 0.3
 
 
@@ -49,20 +51,20 @@ class Tempering:
     ----------
     prior_weight, scale, power : tuple of float, one per source
     offset : tuple of float, one per class
-    doubt : float
-        The probability spread evenly over the classes: at least 2 / (n + 2) after n checked cases,
-        since n successes can't vouch for a smaller error rate than the rule of succession does.
+    label_noise : float
+        The share of labels assumed to be random. After n rows it is at least 2 / (n + 2), so that no
+        probability exceeds Laplace's rule of succession.
     loss : float
         The mean log loss on the leave-one-out scores, for choosing between models; 0 if there were none.
     n_outliers : float
-        How many outliers the estimate of `doubt` rests on, in effect, plus one for its prior.
+        The first parameter of the Beta posterior of `label_noise`: random labels seen, plus one.
     """
 
     prior_weight: tuple[float, ...]
     scale: tuple[float, ...]
     power: tuple[float, ...]
     offset: tuple[float, ...]
-    doubt: float = 0.0
+    label_noise: float = 0.0
     loss: float = 0.0
     n_outliers: float = 1.0
 
@@ -74,10 +76,7 @@ class Tempering:
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Tempering":
         """Rebuild from ``dataclasses.asdict(tempering)`` after a trip through JSON."""
-        fields: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()
-        }
-        return cls(**fields)
+        return cls(**settings | {name: tuple(settings[name]) for name in _TUPLES})
 
     def likelihood_weight(self, count: np.ndarray, source: int = 0) -> np.ndarray:
         """Return the weight on a log likelihood summed over `count` pieces of evidence."""
@@ -92,20 +91,20 @@ class Tempering:
         return total
 
     def probabilities(self, sources: Sequence[Evidence]) -> np.ndarray:
-        """Return class probabilities (..., rows, classes), `doubt` included."""
-        return self.hedge(softmax(self.scores(sources)))
+        """Return class probabilities (..., rows, classes), label noise included."""
+        return self.with_label_noise(softmax(self.scores(sources)))
 
-    def hedge(self, probabilities: np.ndarray, doubt: np.ndarray | None = None) -> np.ndarray:
-        """Mix the learnt doubt, or draws of it that broadcast to them, into class probabilities."""
-        share = self.doubt if doubt is None else doubt
+    def with_label_noise(self, probabilities: np.ndarray, rate: np.ndarray | None = None) -> np.ndarray:
+        """Return (1 - rate) x `probabilities` + rate / classes, by default at the learnt rate."""
+        share = self.label_noise if rate is None else rate
         return (1.0 - share) * probabilities + share / len(self.offset)
 
-    def doubt_draws(self, seed: int, n_draws: int) -> np.ndarray:
-        """Return draws (draws,) from the beta posterior of a rate that rests on `n_outliers` cases."""
-        if self.doubt == 0.0:
+    def label_noise_draws(self, seed: int, n_draws: int) -> np.ndarray:
+        """Return draws (draws,) from the Beta posterior of `label_noise`."""
+        if self.label_noise == 0.0:
             return np.zeros(n_draws)
-        others = self.n_outliers * (1.0 - self.doubt) / self.doubt
-        return generator(seed, _DOUBT_STREAM).beta(self.n_outliers, others, n_draws)
+        others = self.n_outliers * (1.0 - self.label_noise) / self.label_noise
+        return generator(seed, _NOISE_STREAM).beta(self.n_outliers, others, n_draws)
 
 
 def softmax(scores: np.ndarray, axis: int = -1) -> np.ndarray:
@@ -120,7 +119,6 @@ def fit_tempering(
     outcomes: np.ndarray,
     *,
     repeats: np.ndarray | None = None,
-    offsets: bool = True,
     outliers: bool = False,
     max_rows: int = _MAX_ROWS,
     start: Tempering | None = None,
@@ -138,42 +136,36 @@ def fit_tempering(
         The observed class codes.
     repeats : ndarray (rows,), optional
         How many identical observations each row stands for.
-    offsets : bool
-        Whether to learn an offset per class.
     outliers : bool
-        Whether to learn `doubt` too, as the share of rows whose class has nothing to do with their scores.
-        Otherwise a few mislabelled rows make every probability timid.
+        Whether to learn `label_noise` too. Otherwise a few mislabelled rows make every probability timid.
     max_rows : int
         Beyond this, an evenly spread sample of the rows is used.
     start : Tempering, optional
         A fit to similar scores, which saves steps.
     """
     n_classes = sources[0].log_likelihood.shape[1]
-    limit = min(max_rows, max(2000, _MAX_CELLS // n_classes))
     repeats = np.ones(len(outcomes)) if repeats is None else repeats
-    problem = _Problem(sources, outcomes, repeats, _sample_rows(sources, outcomes, limit), offsets)
-    doubt = least_doubt = 2.0 / (float(repeats.sum()) + 2.0)
-    point = problem.prior_mean if start is None else problem.point_of(start)
+    rows = _sample_rows(sources, outcomes, min(max_rows, max(_MIN_ROWS, _MAX_CELLS // n_classes)))
+    problem, least = _Problem(sources, outcomes, repeats, rows), 2.0 / (float(repeats.sum()) + 2.0)
+    point, noise = problem.prior_mean, least
     with single_threaded_blas():
-        if start is None or not outliers:
-            point = problem.minimise(point)
-        chosen, loss = problem.chosen(point), np.inf
-        for _ in range(_MAX_ROUNDS if outliers else 0):  # expectation-maximisation
-            doubt = problem.best_doubt(chosen, least_doubt)
-            problem.trust(1.0 - problem.outlier_probability(chosen, doubt))
-            point = problem.minimise(point, max_steps=2)
-            chosen, previous = problem.chosen(point), loss
-            if previous - (loss := problem.total_loss(chosen, doubt)) < 0.1:
-                break
+        if start is None:  # from a poor start, label noise would excuse every error
+            point, _ = problem.minimise(point, 0.0, (0.0, 0.0))
+        else:
+            weights = np.column_stack([np.log(start.prior_weight), np.log(start.scale), start.power])
+            point, noise = np.r_[weights.ravel(), start.offset], start.label_noise
+        if outliers:
+            point, noise = problem.minimise(point, noise, (least, max(least, _MAX_LABEL_NOISE)))
+        found = problem.evaluate(point, noise)
     weights = point[:-n_classes].reshape(-1, 3)
     return Tempering(
         prior_weight=tuple(np.exp(weights[:, 0]).tolist()),
         scale=tuple(np.exp(weights[:, 1]).tolist()),
         power=tuple(weights[:, 2].tolist()),
         offset=tuple(point[-n_classes:].tolist()),
-        doubt=doubt,
-        loss=problem.total_loss(chosen, doubt) / max(float(problem.repeats.sum()), 1.0),
-        n_outliers=1.0 + problem.doubt_information(point, doubt) if outliers else 1.0,
+        label_noise=noise,
+        loss=float(found.losses @ problem.repeats / max(problem.repeats.sum(), 1.0)),
+        n_outliers=1.0 + problem.noise_information(found, noise) if outliers else 1.0,
     )
 
 
@@ -190,121 +182,87 @@ def _sample_rows(sources: Sequence[Evidence], outcomes: np.ndarray, limit: int) 
     return np.argsort(rank)[(2 * np.arange(limit) + 1) * len(rows) // (2 * limit)]
 
 
+class _Evaluation(NamedTuple):
+    """The objective and its gradient, and for each row its log loss, slopes and chance of a random label."""
+
+    value: float
+    gradient: np.ndarray
+    losses: np.ndarray
+    slopes: np.ndarray
+    outlier: np.ndarray
+
+
 class _Problem:
     """The penalised log loss. Arrays are (classes, rows), which makes sums over few classes quick."""
 
     def __init__(
-        self,
-        sources: Sequence[Evidence],
-        outcomes: np.ndarray,
-        repeats: np.ndarray,
-        rows: np.ndarray,
-        offsets: bool,
+        self, sources: Sequence[Evidence], outcomes: np.ndarray, repeats: np.ndarray, rows: np.ndarray
     ) -> None:
         shape = sources[0].log_likelihood.shape
         self.n_classes = shape[1]
-
-        def centered(values: np.ndarray) -> np.ndarray:
-            taken = np.array(np.broadcast_to(values, shape)[rows].T, dtype=np.float64, order="C")
-            return taken - taken.mean(axis=0)
-
-        self.log_priors = [centered(source.log_prior) for source in sources]
-        self.log_likelihoods = [centered(source.log_likelihood) for source in sources]
-        self.log_counts = [np.log(np.maximum(source.count[rows], 1.0)) for source in sources]
-        self.outcomes, self.repeats = outcomes[rows], repeats[rows]
+        terms = [np.broadcast_to(term, shape)[rows].T for source in sources for term in source[:2]]
+        self.terms = np.array(terms, np.float64, order="C")
+        self.terms -= self.terms.mean(axis=1, keepdims=True)
+        self.log_counts = np.log(np.maximum([source.count[rows] for source in sources], 1.0))
+        self.own, self.repeats = (outcomes[rows], np.arange(len(rows))), repeats[rows]
         self.smoothing = 1.0 / (repeats.sum() + 1.0)
-        self.trust(np.ones(len(rows)))
         self.prior_mean = np.r_[np.tile(_SOURCE_MEANS, len(sources)), np.zeros(self.n_classes)]
         self.precision = np.r_[np.tile(_SOURCE_SDS, len(sources)), np.full(self.n_classes, _OFFSET_SD)] ** -2
-        self.free = slice(None if offsets else -self.n_classes)
 
-    def trust(self, shares: np.ndarray) -> None:
-        """Let only these `shares` (rows,) of the rows count."""
-        self.weights = shares * self.repeats
-        is_outcome = np.arange(self.n_classes)[:, None] == self.outcomes
-        self.targets = self.weights * ((1.0 - self.smoothing) * is_outcome + self.smoothing / self.n_classes)
+    def evaluate(self, point: np.ndarray, noise: float) -> _Evaluation:
+        offsets, smoothing = point[-self.n_classes :], self.smoothing
+        log_weight, log_scale, power = point[: -self.n_classes].reshape(-1, 3).T[:, :, None]
+        weights = np.empty_like(self.terms[:, 0])
+        weights[::2], weights[1::2] = np.exp(log_weight), np.exp(log_scale + power * self.log_counts)
+        scores = np.einsum("tcr,tr->cr", self.terms, weights) + offsets[:, None]
+        own, peak = scores[self.own], scores.max(axis=0)
+        shares = np.exp(scores - peak)
+        totals = shares.sum(axis=0)
+        log_totals = np.log(totals) + peak
+        with np.errstate(divide="ignore"):
+            log_random = np.log(noise / self.n_classes)
+            losses = -np.logaddexp(np.log1p(-noise) + own - log_totals, log_random)
+        outlier = np.exp(log_random + losses)
+        genuine = (1.0 - smoothing) * (1.0 - outlier)
+        residuals = shares * ((genuine + smoothing) / totals) - smoothing / self.n_classes
+        residuals[self.own] -= genuine
+        by_term = np.einsum("tcr,cr->tr", self.terms, residuals) * weights
+        slopes = np.vstack(list(np.stack([by_term[::2], by_term[1::2], by_term[1::2] * self.log_counts], 1)))
+        shrinkage = self.precision * (point - self.prior_mean)
+        value = ((1.0 - smoothing) * losses + smoothing * (log_totals - offsets.mean())) @ self.repeats
+        gradient = np.r_[slopes @ self.repeats, residuals @ self.repeats] + shrinkage
+        value += shrinkage @ (point - self.prior_mean) / 2
+        return _Evaluation(value, gradient, losses, slopes, outlier)
 
-    def chosen(self, point: np.ndarray) -> np.ndarray:
-        """Return the probability of each row's outcome, before doubt."""
-        return self.evaluate(point)[1][self.outcomes, np.arange(len(self.outcomes))]
-
-    def outlier_probability(self, chosen: np.ndarray, doubt: float) -> np.ndarray:
-        return doubt / (doubt + (1.0 - doubt) * self.n_classes * chosen)
-
-    def doubt_information(self, point: np.ndarray, doubt: float) -> float:
-        """Return the Fisher information on the log odds of `doubt`, less what other weights could mimic.
-
-        A clear outlier adds about one.
-        """
-        _, shares, terms = self.evaluate(point)
-        own, root = (self.outcomes, np.arange(len(self.outcomes))), np.sqrt(self.repeats)
-        outlier = self.outlier_probability(shares[own], doubt)
-        slopes = np.array([term[own] - np.einsum("cr,cr->r", term, shares) for term in terms])
-        others, slope = (slopes * (1.0 - outlier) * root).T, (outlier - doubt) * root
+    def noise_information(self, found: _Evaluation, noise: float) -> float:
+        """Return the Fisher information on logit(`noise`), with the sources' weights profiled out."""
+        root = np.sqrt(self.repeats)
+        others, slope = (found.slopes * root).T, (found.outlier - noise) * root
         return float(np.sum((slope - others @ np.linalg.lstsq(others, slope)[0]) ** 2))
 
-    def total_loss(self, chosen: np.ndarray, doubt: float) -> float:
-        return float(-np.log((1.0 - doubt) * chosen + doubt / self.n_classes) @ self.repeats)
-
-    def best_doubt(self, chosen: np.ndarray, least: float) -> float:
-        """Bisect for the doubt with the least loss. The cap keeps it from standing in for weak evidence."""
-        low, high = least, max(least, _MAX_DOUBT)
-        for _ in range(20):
-            middle = float(np.sqrt(low * high))
-            rising = (self.outlier_probability(chosen, middle) - middle) @ self.repeats > 0
-            low, high = (middle, high) if rising else (low, middle)
-        return low
-
-    def point_of(self, tempering: Tempering) -> np.ndarray:
-        weights = np.column_stack([np.log(tempering.prior_weight), np.log(tempering.scale), tempering.power])
-        return np.r_[weights.ravel(), tempering.offset]
-
-    def evaluate(self, point: np.ndarray) -> tuple[float, np.ndarray, list[np.ndarray]]:
-        """Return the objective, the probabilities, and each source's two weighted terms."""
-        terms = []
-        for number, (log_weight, log_scale, power) in enumerate(point[: -self.n_classes].reshape(-1, 3)):
-            terms.append(np.exp(log_weight) * self.log_priors[number])
-            terms.append(np.exp(log_scale + power * self.log_counts[number]) * self.log_likelihoods[number])
-        scores = sum(terms, point[-self.n_classes :, None])
-        scores -= scores.max(axis=0)
-        shares = np.exp(scores)
-        totals = shares.sum(axis=0)
-        penalty = 0.5 * self.precision @ (point - self.prior_mean) ** 2
-        return np.log(totals) @ self.weights - np.vdot(self.targets, scores) + penalty, shares / totals, terms
-
-    def newton_step(
-        self, point: np.ndarray, shares: np.ndarray, terms: list[np.ndarray]
+    def minimise(
+        self, start: np.ndarray, noise: float, bounds: tuple[float, float]
     ) -> tuple[np.ndarray, float]:
-        """Return the Fisher-scoring step, and the fall in the objective that it promises."""
-        slopes = np.empty((len(point) - self.n_classes, *shares.shape))
-        for number, term in enumerate(terms):
-            np.subtract(term, np.einsum("cr,cr->r", term, shares), out=slopes[number + number // 2])
-        for number, log_count in enumerate(self.log_counts):
-            np.multiply(slopes[3 * number + 1], log_count, out=slopes[3 * number + 2])
-        expected = shares * self.weights
-        residuals, weighted = expected - self.targets, slopes * expected
-        flat, mixed = slopes.reshape(len(slopes), -1), weighted.sum(axis=2)
-        gradient = np.r_[flat @ residuals.ravel(), residuals.sum(axis=1)]
-        gradient += self.precision * (point - self.prior_mean)
-        curvature = np.diag(self.precision) + np.block(
-            [
-                [weighted.reshape(flat.shape) @ flat.T, mixed],
-                [mixed.T, np.diag(expected.sum(axis=1)) - expected @ shares.T],
-            ]
-        )
-        step = np.zeros_like(point)
-        step[self.free] = -np.linalg.solve(curvature[self.free, self.free], gradient[self.free])
-        return step, -0.5 * gradient @ step
+        """Run L-BFGS in coordinates whitened by the empirical Fisher information, which saves most steps."""
+        from scipy.optimize import minimize
 
-    def minimise(self, point: np.ndarray, max_steps: int = _MAX_STEPS) -> np.ndarray:
-        value, shares, terms = self.evaluate(point)
-        for _ in range(max_steps):
-            step, promised = self.newton_step(point, shares, terms)
-            if promised < 1e-4:
-                break
-            step /= max(1.0, np.abs(step).max())
-            while (trial := self.evaluate(point + step))[0] > value:
-                step /= 2.0
-            point = point + step
-            value, shares, terms = trial
-        return point
+        slopes = self.evaluate(start, noise).slopes
+        split, class_rows = len(slopes), np.bincount(self.own[0], self.repeats, self.n_classes)
+        information = (slopes * self.repeats) @ slopes.T + np.diag(self.precision[:split])
+        root = np.linalg.cholesky(np.linalg.inv(information))
+        sds = (class_rows / 4 + self.precision[split:]) ** -0.5  # a row's information is at most 1/4
+        unit = np.sqrt(noise * self.smoothing)
+
+        def moved(step: np.ndarray) -> tuple[np.ndarray, float]:
+            return start + np.r_[root @ step[:split], sds * step[split:-1]], float(noise + unit * step[-1])
+
+        def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
+            point, rate = moved(step)
+            value, gradient, _, _, outlier = self.evaluate(point, rate)
+            by_rate = (1.0 - self.smoothing) * (1.0 - outlier / (rate or 1.0)) @ self.repeats / (1.0 - rate)
+            return value, np.r_[gradient[:split] @ root, sds * gradient[split:], unit * by_rate]
+
+        limits = [(None, None)] * len(start) + [tuple(np.subtract(bounds, noise) / (unit or 1.0))]
+        # The gradient is in posterior sds here, so this stops within about a hundredth of one.
+        options = {"gtol": 0.01, "maxcor": 30}
+        return moved(minimize(objective, np.zeros(len(limits)), jac=True, bounds=limits, options=options).x)

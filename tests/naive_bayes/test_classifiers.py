@@ -135,7 +135,7 @@ def test_a_million_words_give_finite_probabilities(model):
     assert np.isfinite(table[["probability", "lower", "upper"]]).all(axis=None)
 
 
-def test_telling_words():
+def test_top_words():
     fit = br.TextNaiveBayes.textbook().fit(["good good food", "bad food food"], ["yes", "no"])
     top = fit.top_words("yes", 1).iloc[0]
     assert (top["word"], top["weight"]) == ("good", pytest.approx(np.log(3)))

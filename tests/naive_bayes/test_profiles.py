@@ -9,7 +9,6 @@ from sklearn.naive_bayes import MultinomialNB
 
 import bayesrec as br
 from bayesrec.errors import DataWarning
-from bayesrec.rating.policies import POLICIES
 
 PAGES = pd.Series(
     {
@@ -42,7 +41,7 @@ def test_a_plotted_list_shows_probabilities_and_says_so(fit):
     assert br.plots.top_n(fit, "ann", 2, ax=Figure().subplots()).get_xlabel() == "P(like)"
 
 
-def test_a_stranger_gets_even_odds(fit):
+def test_an_unknown_customer_gets_even_odds(fit):
     table = fit.recommend("nobody", n=3)
     assert table["expected"].tolist() == [0.5] * 3 and not table["known_user"].any()
     assert fit.top_words("nobody").empty
@@ -86,7 +85,7 @@ def test_textbook_draws_are_from_the_dirichlet_posterior():
         )
 
 
-@pytest.mark.parametrize("by", ["expected", "lower", "upper", "thompson", "like", "most_likely"])
+@pytest.mark.parametrize("by", ["expected", "lower", "upper", "thompson", "like"])
 def test_textbook_pages_that_round_to_one_are_ordered_by_log_odds(by):
     pages = {"read": "tea " * 900, "other": "boot " * 9000} | {n: "tea " * n for n in (200, 400, 100, 300)}
     fit = br.InterestProfiles.textbook().fit(pd.DataFrame({"user": [1], "item": ["read"]}), pages)
@@ -127,7 +126,7 @@ def test_every_list_holds_distinct_unseen_pages_after_updating_and_saving(model,
     pd.testing.assert_series_equal(grown.predict(pairs)["expected"], whole.predict(pairs)["expected"])
     whole.save(tmp_path / "fit.nc")
     loaded, users = br.load(tmp_path / "fit.nc"), ["ann", 7, "nobody"]
-    for by, n in product(POLICIES, (2, 5)):
+    for by, n in product(whole.policies, (2, 5)):
         tables = [each.recommend(users, n, by) for each in (whole, loaded, grown)]
         pd.testing.assert_frame_equal(*tables[:2], check_exact=True)
         for table, user in product(tables, users):

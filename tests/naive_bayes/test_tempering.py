@@ -45,13 +45,13 @@ def test_separable_data_is_no_surer_than_the_rule_of_succession(n_rows):
     assert sure == pytest.approx((n_rows + 1) / (n_rows + 2), abs=1e-3)
 
 
-def test_outliers_become_doubt_and_leave_the_scale_alone():
+def test_outliers_become_label_noise_and_leave_the_scale_alone():
     rng = np.random.default_rng(0)
     scores = 8 * rng.normal(size=(8000, 4))
     outcomes = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     outcomes[:400] = rng.integers(4, size=400)
     found = fit_tempering([Evidence(np.zeros(4), scores, np.ones(8000))], outcomes, outliers=True)
-    assert found.doubt == pytest.approx(0.05, abs=0.012)
+    assert found.label_noise == pytest.approx(0.05, abs=0.012)
     assert found.scale[0] == pytest.approx(1.0, abs=0.15)
 
 
@@ -60,7 +60,6 @@ def test_identity_is_bayes_rule():
     np.testing.assert_allclose(Tempering.identity(2).probabilities([source]), [[1 / 3, 2 / 3]])
 
 
-def test_offsets_can_be_held_at_zero_and_weights_survive_json():
-    found = fit_tempering(*simulate(500), offsets=False)
-    assert found.offset == (0.0,) * 5
+def test_weights_survive_json():
+    found = fit_tempering(*simulate(500))
     assert Tempering.from_settings(json.loads(json.dumps(dataclasses.asdict(found)))) == found

@@ -11,6 +11,7 @@ from bayesrec.naive_bayes.bags import Features
 from bayesrec.naive_bayes.tempering import Evidence, Tempering, fit_tempering
 from bayesrec.runtime.streams import generator
 
+# Opened pages left out for tempering, and unopened ones set against each: plenty for three weights.
 _HELD_OUT, _UNOPENED_EACH = 400, 16
 
 
@@ -129,8 +130,8 @@ class Catalogue:
                 repeats += [1.0] + [1.0 / _UNOPENED_EACH] * _UNOPENED_EACH
         evidence = as_evidence(np.concatenate(scores), np.array(sizes))
         found = fit_tempering(evidence, np.array(outcomes, np.int64), repeats=np.array(repeats))
-        # With nothing to leave out, full doubt would tie every page.
-        return replace(found, doubt=min(found.doubt, 0.5))
+        # With nothing to leave out, a label noise of 1 would tie every page.
+        return replace(found, label_noise=min(found.label_noise, 0.5))
 
 
 def as_evidence(scores: np.ndarray, n_opened: np.ndarray) -> list[Evidence]:

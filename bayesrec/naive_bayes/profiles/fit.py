@@ -1,15 +1,16 @@
 """Queries of interest profiles: P(like), its draws, new pages and a customer's words."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bayesrec.data.pairs import read_pairs
 from bayesrec.data.ratings import group_rows
+from bayesrec.data.scale import Scale
 from bayesrec.naive_bayes.dirichlet import draw_log_shares
 from bayesrec.naive_bayes.moments import interval_of, log_share_cumulants, stratified_normals
 from bayesrec.naive_bayes.profiles.catalogue import Catalogue, Contrast, History
@@ -19,14 +20,22 @@ from bayesrec.naive_bayes.tokens import as_texts
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.ranking.eligibility import distinct_ids
 from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.policies import POLICIES
+from bayesrec.ranking.recommender import Recommender
 from bayesrec.ranking.scorer import ALL_DRAWS
-from bayesrec.rating.fit import RatingFit
-from bayesrec.rating.prediction import Forecast
+from bayesrec.ranking.seen import Seen
+from bayesrec.rating import export
+from bayesrec.rating.prediction import Forecast, prediction_table, probability_table
 from bayesrec.rating.predictive import LevelDistribution
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.limits import require_count
 from bayesrec.runtime.streams import branch, stream_key, uniform
+from bayesrec.runtime.workers import joined
 
+if TYPE_CHECKING:
+    import xarray as xr
+
+_LIKE_SCALE = Scale(0.0, 1.0, (0.0, 1.0))
 _WEIGHT_STREAM, _APPEAL_STREAM, _SHARE_STREAM = 2004, 2005, 2007
 _UNIFORM_VARIANCE = np.pi**2 / 3  # of the log odds of a uniformly distributed probability
 _LEAST_SEEN = 0.1  # one page repeats no term
@@ -46,7 +55,7 @@ def _keyed_shuffles(key: np.uint64, streams: np.ndarray, values: np.ndarray) -> 
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ProfilePosterior(RatingFit):
+class ProfilePosterior(Recommender):
     """P(like) for each customer and page.
 
     A calibrated draw gives a customer's opened pages gamma-distributed weights (the Bayesian bootstrap, to
@@ -55,21 +64,43 @@ class ProfilePosterior(RatingFit):
 
     Attributes
     ----------
-    weights : ndarray (ratings,)
-        What each opened page counts for.
+    opened : Seen
+    weights : ndarray
+        What each opened page counts for, in the order of ``opened.item_codes``.
     """
 
     axis_name = "P(like)"
+    policies = POLICIES | {"like": POLICIES["expected"]}
 
+    opened: Seen
     weights: np.ndarray
     catalogue: Catalogue
     tempering: Tempering
 
+    @property
+    def seen(self) -> Seen:
+        """The ids, and the pages that each customer opened."""
+        return self.opened
+
     def history(self, user: int) -> History:
         """Return what the customer with this code opened; nothing if the code is negative."""
-        starts, order = self.ratings.by_user
-        rows = order[starts[user] : starts[user + 1]] if user >= 0 else order[:0]
-        return History(self.ratings.item_codes[rows], self.weights[rows])
+        rows = slice(*self.seen.starts[user : user + 2]) if user >= 0 else slice(0)
+        return History(self.seen.item_codes[rows], self.weights[rows])
+
+    def predict(self, pairs: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
+        """Return P(like) as ``expected``, with the columns of a model of ratings: like is 1, dislike 0."""
+        return prediction_table(self, self.forecast, read_pairs(pairs), Interval(ci_prob, ci_kind))
+
+    def predict_proba(self, pairs: Any) -> pd.DataFrame:
+        """Return the probabilities of dislike and like, as columns 0 and 1."""
+        return probability_table(self, self.forecast, _LIKE_SCALE, read_pairs(pairs))
+
+    def to_arviz(self, pairs: Any = None) -> "xr.DataTree":
+        """Return draws of P(like) as ``posterior["expected_rating"]``, by default for a few hundred pairs."""
+        if pairs is None:
+            some = self.monitored_pairs()
+            pairs = {"user": self.seen.users.labels[some.users], "item": self.seen.items.labels[some.items]}
+        return export.to_datatree(self, self.draw_predictive, pairs, False, True)
 
     def expected(self, pairs: Pairs) -> np.ndarray:
         """Return P(like), of shape (pairs,). It is a half for an unknown customer or page."""
@@ -91,7 +122,7 @@ class ProfilePosterior(RatingFit):
         log_odds = np.empty((len(pairs), len(range(self.run.total)[draws])))
         for user, rows in _by_user(pairs):
             log_odds[rows] = self._drawer(user, pairs.items[rows])(draws).T
-        return self._probability(log_odds, self._doubts[draws])
+        return self._probability(log_odds, self._label_noise[draws])
 
     def score_grid(self, users: np.ndarray, items: np.ndarray) -> Callable[[slice], np.ndarray]:
         """Return a function from chosen draws to log odds of shape (draws, users, items)."""
@@ -107,16 +138,12 @@ class ProfilePosterior(RatingFit):
         """Return the probabilities of dislike and like in each draw."""
         return self._on_levels(self.expected_draws(pairs).ravel())
 
-    def known(self, pairs: Pairs) -> dict[str, np.ndarray]:
-        """Return the flags. A page is known by its text, whether or not anyone opened it."""
-        return super().known(pairs) | {"known_item": pairs.items >= 0}
-
     def score_pages(
         self, user: Any, pages: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
     ) -> pd.DataFrame:
         """Return ``expected, lower, upper`` of P(like), and ``known``, for pages outside the catalogue."""
         interval, catalogue = Interval(ci_prob, ci_kind), self.catalogue
-        code = int(self.ratings.users.codes([user])[0])
+        code = int(self.seen.users.codes([user])[0])
         history, tables = self.history(code), []
         for bags in self.model.bags(as_texts(pages), self.cores):
             matrix, terms = bags.within(catalogue.features)
@@ -128,24 +155,22 @@ class ProfilePosterior(RatingFit):
                 drawer = self._reweighted(code, terms, scoring, known, appeal, own_page=False)
             else:
                 drawer = self._from_dirichlets(code, terms, scoring, known)
-            lower, upper = interval.of(self._probability(drawer(ALL_DRAWS).T.astype(float), self._doubts))
-            tables.append(
-                pd.DataFrame({"expected": expected, "lower": lower, "upper": upper, "known": known})
-            )
-        table = pd.concat(tables, ignore_index=True)
-        table = table.set_axis(pages.index) if isinstance(pages, pd.Series) else table
+            draws = self._probability(drawer(ALL_DRAWS).T.astype(float), self._label_noise)
+            lower, upper = interval.of(draws)
+            tables.append({"expected": expected, "lower": lower, "upper": upper, "known": known})
+        table = pd.DataFrame(joined(tables), pages.index if isinstance(pages, pd.Series) else None)
         table.attrs = interval.attrs
         return table
 
     def top_words(
         self, users: Any = None, n: int = 10, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
     ) -> pd.DataFrame:
-        """Return ``user, word, weight, lower, upper`` for the `n` words that most mark each customer's pages.
+        """Return ``user, word, weight, lower, upper`` for each customer's `n` most typical words.
 
         The weight is the log of the word's share in like over that in dislike. No events give no rows.
         """
         interval, n, catalogue = Interval(ci_prob, ci_kind), require_count("n", n), self.catalogue
-        known, extra = self.ratings.users, float(self.model.calibrate)
+        known, extra = self.seen.users, float(self.model.calibrate)
         codes, labels = distinct_ids(known, known.labels if users is None else users)
         owners, chosen, numbers = [], [np.zeros(0, np.int64)], [np.zeros((3, 0))]
         for position, code in enumerate(codes):
@@ -166,7 +191,7 @@ class ProfilePosterior(RatingFit):
 
     def _drawer(self, user: int, items: np.ndarray) -> Drawer:
         catalogue, known = self.catalogue, items >= 0
-        is_whole = np.array_equal(items, np.arange(self.ratings.n_items))
+        is_whole = np.array_equal(items, np.arange(len(self.seen.items)))
         scoring = catalogue.scoring if is_whole else catalogue.scoring[items * known]
         if not self.model.calibrate:
             return self._from_dirichlets(user, catalogue.terms, scoring, known)
@@ -186,30 +211,21 @@ class ProfilePosterior(RatingFit):
             numbers = range(self.run.total)[draws]
             total = np.empty((len(numbers), len(known)))
             for row, draw in enumerate(numbers):
-                like, dislike = draw_log_shares(
-                    stream_key(self.run.seed, _SHARE_STREAM, user, draw), cells, 1
-                )[0]
+                key = stream_key(self.run.seed, _SHARE_STREAM, user, draw)
+                like, dislike = draw_log_shares(key, cells, 1)[0]
                 total[row] = scoring @ (like - dislike)[terms]
             return total * known
 
         return log_odds
 
     def _reweighted(
-        self,
-        user: int,
-        terms: np.ndarray,
-        scoring: Any,
-        known: np.ndarray,
-        appeal: np.ndarray,
-        own_page: bool,
+        self, user: int, terms: np.ndarray, scoring: Any, known: Any, appeal: np.ndarray, own_page: bool
     ) -> Drawer:
         history, catalogue = self.history(user), self.catalogue
         contrast = catalogue.contrast(history, terms, own_page)
         center = (self._tempered(history, scoring @ contrast.log_ratio) * known).astype(np.float32)
         weight = self.tempering.likelihood_weight(np.array(len(history.pages)))
-        slopes = (catalogue.influence(history, contrast, terms, scoring).T * (weight * known)).astype(
-            np.float32
-        )
+        slopes = np.float32(catalogue.influence(history, contrast, terms, scoring).T * (weight * known))
         shifts = self._shifts(user, history).astype(np.float32)
         sd = self._appeal_sd(history, contrast if own_page else catalogue.contrast(history, catalogue.terms))
 
@@ -241,7 +257,7 @@ class ProfilePosterior(RatingFit):
 
     @cached_property
     def _page_keys(self) -> np.ndarray:
-        return pd.util.hash_array(self.ratings.items.texts.to_numpy())
+        return pd.util.hash_array(self.seen.items.texts.to_numpy())
 
     @cached_property
     def _appeal(self) -> np.ndarray:
@@ -253,27 +269,16 @@ class ProfilePosterior(RatingFit):
         return _keyed_shuffles(stream_key(self.run.seed, _APPEAL_STREAM), streams, quantiles)
 
     @cached_property
-    def _doubts(self) -> np.ndarray:
-        return self.tempering.doubt_draws(self.run.seed, self.run.total)
+    def _label_noise(self) -> np.ndarray:
+        return self.tempering.label_noise_draws(self.run.seed, self.run.total)
 
-    def _probability(self, log_odds: np.ndarray, doubt: np.ndarray | None = None) -> np.ndarray:
+    def _probability(self, log_odds: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
         from scipy.special import expit
 
-        return self.tempering.hedge(expit(log_odds), doubt)
+        return self.tempering.with_label_noise(expit(log_odds), noise)
 
     def _on_levels(self, like: np.ndarray) -> LevelDistribution:
-        return LevelDistribution(np.column_stack([1.0 - like, like]), self.ratings.scale)
-
-    def data_checksum(self) -> str:
-        """Return the SHA-256 of the events and the pages' terms."""
-        parts = self.ratings.checksum().encode(), self.weights.tobytes(), self.catalogue.hashes.tobytes()
-        return hashlib.sha256(b"".join(parts)).hexdigest()
-
-    def describe(self) -> dict[str, str]:
-        """Return the lines that printing shows."""
-        data = self.ratings
-        sizes = f"{len(data):,} pages opened by {data.n_users:,} customers, among {data.n_items:,} pages"
-        return super().describe() | {"data": sizes, "diagnostics": "independent draws"}
+        return LevelDistribution(np.column_stack([1.0 - like, like]), _LIKE_SCALE)
 
 
 def _by_user(pairs: Pairs) -> Iterator[tuple[int, np.ndarray]]:

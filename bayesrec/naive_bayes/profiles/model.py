@@ -1,5 +1,6 @@
 """Interest profiles: a like-or-dislike text classifier for each customer of a site."""
 
+import hashlib
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,20 +10,21 @@ import pandas as pd
 from scipy.sparse import vstack
 
 from bayesrec.data.ids import Ids, quote_some
-from bayesrec.data.ratings import Ratings, pair_keys
+from bayesrec.data.ratings import pair_keys
 from bayesrec.data.readers import read_events
-from bayesrec.data.scale import Scale
 from bayesrec.errors import DataWarning, InputError
 from bayesrec.naive_bayes.bags import Bags, Features, united
+from bayesrec.naive_bayes.counts import along, renumbered, sparse_from, sparse_group
 from bayesrec.naive_bayes.markup import page_text
 from bayesrec.naive_bayes.profiles.catalogue import Catalogue, calibration_users
 from bayesrec.naive_bayes.profiles.fit import ProfilePosterior
-from bayesrec.naive_bayes.tally import along, renumbered, sparse_from, sparse_group
 from bayesrec.naive_bayes.tempering import Tempering
 from bayesrec.naive_bayes.text import TextModel
 from bayesrec.naive_bayes.tokens import Tokenizer, as_texts
 from bayesrec.posterior.model import Run, Seed
 from bayesrec.posterior.storage import Snapshot
+from bayesrec.ranking.seen import Seen
+from bayesrec.rating.export import posterior_group
 from bayesrec.runtime.limits import require_choice, require_positive
 from bayesrec.runtime.workers import parallel_map
 
@@ -102,7 +104,7 @@ class InterestProfiles(TextModel):
             model=self,
             run=run,
             cores=cores,
-            ratings=Ratings(users, items, nothing, nothing, np.zeros(0), None, Scale(0.0, 1.0, (0.0, 1.0))),
+            opened=_opened(users, items, nothing, nothing),
             weights=np.zeros(0),
             catalogue=catalogue,
             tempering=Tempering.identity(2),
@@ -117,11 +119,9 @@ class InterestProfiles(TextModel):
     def catalogued(self, parts: list[Bags]) -> Catalogue:
         """Join batches of pages."""
         features, positions = united([part.features for part in parts])
-        matrices = (
-            renumbered(part.matrix.tocsr(), at, len(features.keys))
-            for part, at in zip(parts, positions, strict=True)
-        )
-        return Catalogue(vstack(list(matrices), format="csr"), features, self.alpha, self.calibrate)
+        pairs = zip(parts, positions, strict=True)
+        matrices = [renumbered(part.matrix.tocsr(), at, len(features.keys)) for part, at in pairs]
+        return Catalogue(vstack(matrices, format="csr"), features, self.alpha, self.calibrate)
 
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""
@@ -136,31 +136,37 @@ class InterestProfiles(TextModel):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ProfileFit(ProfilePosterior):
-    """The posterior of `InterestProfiles`. Its ratings are the opened pages, and ``expected`` is P(like)."""
+    """The posterior of `InterestProfiles`. ``expected`` is P(like)."""
 
     model_class = InterestProfiles
+
+    @property
+    def events(self) -> pd.DataFrame:
+        """``user, item, weight``: each page that a customer opened, and what it counts for."""
+        seen = self.seen
+        users, items = seen.users.labels[_user_codes(seen)], seen.items.labels[seen.item_codes]
+        return pd.DataFrame({"user": users, "item": items, "weight": self.weights})
 
     def update(self, events: Any = None, pages: Any = None) -> Self:
         """Return a new fit that also knows these `events`, and these new or rewritten `pages`."""
         fit = self
         if pages is not None:
             (given, texts), old = _read_pages(pages), self.catalogue
-            items = self.ratings.items.extended(given.labels)
-            both = self.model.catalogued(
-                [Bags(old.matrix, old.features), *self.model.bags(texts, self.cores)]
-            )
+            items = self.seen.items.extended(given.labels)
+            new = self.model.bags(texts, self.cores)
+            both = self.model.catalogued([Bags(old.matrix, old.features), *new])
             rows = np.arange(len(items))
-            rows[items.codes(given.labels)] = self.ratings.n_items + np.arange(len(given))
+            rows[items.codes(given.labels)] = len(self.seen.items) + np.arange(len(given))
             matrix = both.matrix[rows]
             used = np.unique(matrix.indices)
             catalogue = replace(both, matrix=matrix[:, used], features=both.features.take(used))
-            fit = replace(self, ratings=replace(self.ratings, items=items), catalogue=catalogue)
+            fit = replace(self, opened=replace(self.seen, items=items), catalogue=catalogue)
         is_empty = events is None or (hasattr(events, "columns") and len(events) == 0)
         return fit.with_events(pd.DataFrame({"user": [], "item": []}) if is_empty else read_events(events))
 
     def with_events(self, log: pd.DataFrame) -> Self:
         """Add a table from `read_events`, and calibrate anew."""
-        old = self.ratings
+        old = self.seen
         users, items = old.users.extended(log["user"]), old.items.codes(log["item"])
         known = items >= 0
         if not known.all():
@@ -173,46 +179,72 @@ class ProfileFit(ProfilePosterior):
         weights = np.ones(len(log))
         if "event" in log:
             weights[log["event"].str.match(_PURCHASE, case=False).to_numpy(bool)] = self.model.purchase_weight
-        user_codes = np.r_[old.user_codes, users.codes(log["user"])[known]].astype(np.int32)
+        user_codes = np.r_[_user_codes(old), users.codes(log["user"])[known]].astype(np.int32)
         item_codes = np.r_[old.item_codes, items[known]].astype(np.int32)
         weights = np.r_[self.weights, weights[known]]
         order = np.argsort(weights == 1.0, kind="stable")  # a purchase stands over a visit
         kept = order[np.unique(pair_keys(user_codes, item_codes)[order], return_index=True)[1]]
-        ratings = Ratings(
-            users, old.items, user_codes[kept], item_codes[kept], np.ones(len(kept)), None, old.scale
-        )
-        fit = replace(self, ratings=ratings, weights=weights[kept])
+        opened = _opened(users, old.items, user_codes[kept], item_codes[kept])
+        fit = replace(self, opened=opened, weights=weights[kept])
         if not self.model.calibrate:
             return fit
-        chosen = calibration_users(ratings.by_user.starts, fit.catalogue.hashes[ratings.item_codes])
+        chosen = calibration_users(opened.starts, fit.catalogue.hashes[opened.item_codes])
         return replace(fit, tempering=fit.catalogue.tempering([fit.history(user) for user in chosen]))
 
     def with_tokenizer(self, tokenizer: Tokenizer) -> Self:
         """Return this fit with its own `tokenizer` back in place, which new pages need after loading."""
         return replace(self, model=self.model.with_tokenizer(tokenizer))
 
+    def data_checksum(self) -> str:
+        """Return the SHA-256 of the events and the pages' terms."""
+        seen = self.seen
+        arrays = seen.starts, seen.item_codes, self.weights, self.catalogue.hashes
+        ids = repr([seen.users.texts.tolist(), seen.items.texts.tolist()]).encode()
+        return hashlib.sha256(ids + b"".join(array.tobytes() for array in arrays)).hexdigest()
+
+    def describe(self) -> dict[str, str]:
+        """Return the lines that printing shows."""
+        opened, users, items = len(self.weights), len(self.seen.users), len(self.seen.items)
+        data = f"{opened:,} pages opened by {users:,} customers, among {items:,} pages"
+        return {"data": data, **super().describe()}
+
     def snapshot(self) -> Snapshot:
-        """Add the pages' terms, the events' weights and the tempering."""
-        snapshot = super().snapshot()
-        snapshot.header["tempering"] = vars(self.tempering)
-        snapshot.groups |= {
+        """Return the events, the pages' terms, the tempering, and a small posterior for ArviZ."""
+        seen = self.seen
+        events = {"user_code": _user_codes(seen), "item_code": seen.item_codes, "weight": self.weights}
+        groups = {
+            "users": along("row", seen.users.to_arrays()),
+            "items": along("row", seen.items.to_arrays()),
+            "events": along("row", events),
             "features": self.catalogue.features.to_arrays(),
             "pages": sparse_group(self.catalogue.matrix),
-            "events": along("row", {"weight": self.weights}),
+            "posterior": posterior_group(self, self.monitored_pairs()),
         }
-        return snapshot
+        return Snapshot({"tempering": vars(self.tempering)}, groups)
 
     @classmethod
     def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
-        """Rebuild what `snapshot` added."""
+        """Rebuild what `snapshot` described."""
         settings = snapshot.header["manifest"]["settings"]
         features = Features.from_arrays(snapshot.arrays("features"))
         matrix = sparse_from(snapshot.arrays("pages"), len(features.keys))
-        return super().restored_fields(snapshot) | {
-            "weights": snapshot.arrays("events")["weight"],
+        users, items = (Ids.from_arrays(snapshot.arrays(group)) for group in ("users", "items"))
+        events = snapshot.arrays("events")
+        return {
+            "opened": _opened(users, items, events["user_code"], events["item_code"]),
+            "weights": events["weight"],
             "catalogue": Catalogue(matrix, features, settings["alpha"], settings["calibrate"]),
             "tempering": Tempering.from_settings(snapshot.header["tempering"]),
         }
+
+
+def _opened(users: Ids, items: Ids, user_codes: np.ndarray, item_codes: np.ndarray) -> Seen:
+    """Index the events. A page is known by its text, whether or not anyone opened it."""
+    return replace(Seen.of(users, items, user_codes, item_codes), known_items=np.ones(len(items), bool))
+
+
+def _user_codes(seen: Seen) -> np.ndarray:
+    return np.repeat(np.arange(len(seen.users), dtype=np.int32), np.diff(seen.starts))
 
 
 def _read_pages(pages: Any) -> tuple[Ids, list[str]]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesrec.data.ratings import Ratings, group_rows
 from bayesrec.naive_bayes.dirichlet import count_table
+from bayesrec.naive_bayes.moments import log_gamma_cumulants
 from bayesrec.naive_bayes.tempering import Evidence
 from bayesrec.runtime.compiled import inline, kernel
 
@@ -99,7 +100,7 @@ class CoRatings:
         return self.level_counts.sum(axis=0)
 
     @cached_property
-    def reach(self) -> np.ndarray:
+    def costs(self) -> np.ndarray:
         """The number of ratings by each item's raters, which is what its tables cost to count."""
         return np.bincount(
             self.by_item.owners(), np.diff(self.by_user.starts)[self.by_item.members], self.n_items
@@ -108,7 +109,7 @@ class CoRatings:
     def tables(self, item: int) -> np.ndarray:
         """Return one item's counts, of shape (its level, other item, other item's level)."""
         counts = np.zeros((self.n_items, self.n_levels + 1, self.n_levels), np.int32)
-        _tally(self.by_user, self.by_item, item, np.True_, np.arange(self.n_items, dtype=np.uint32), counts)
+        _count(self.by_user, self.by_item, item, np.True_, np.arange(self.n_items, dtype=np.uint32), counts)
         counts[item] = 0
         return counts[:, :-1].transpose(2, 0, 1)
 
@@ -118,7 +119,7 @@ class CoRatings:
         return self.level_counts[row] + self.prior, self.tables(row) + self.prior
 
     def factors(self, user: int, item: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the user's other items, their level codes, and the log factor of each (pieces, levels)."""
+        """Return the user's other items, their level codes, and the log factor of each (n_factors, levels)."""
         rated, levels = self.by_user.of(int(self.by_user.rows(np.array(user))))
         rated, levels = rated[rated != item], levels[rated != item]
         tables = self.concentrations(item)[1]
@@ -158,34 +159,33 @@ class CoRatings:
 
         The log of a Beta(a, b) share has cumulants polygamma(n, a) - polygamma(n, a + b).
         """
-        from scipy.special import polygamma
-
-        shapes = np.maximum(self._shapes, _LEAST_SHAPE)
-        return np.dstack([self._log_terms, *(polygamma(order, shapes) for order in range(3))])
+        return np.dstack([self._log_terms, *log_gamma_cumulants(np.maximum(self._shapes, _LEAST_SHAPE))])
 
     def _summed(
         self, users: np.ndarray, items: np.ndarray, held_out: np.ndarray | None, terms: np.ndarray
     ) -> tuple[Evidence, np.ndarray]:
         users, items = self.by_user.rows(users), self.by_item.rows(items)
         held = np.full(len(users), -1, np.int64) if held_out is None else held_out.astype(np.int64)
-        sums, pieces = np.zeros((len(users), self.n_levels, terms.shape[2])), np.zeros(len(users))
+        sums, n_factors = np.zeros((len(users), self.n_levels, terms.shape[2])), np.zeros(len(users))
         by_target = group_rows(items, self.n_items)
         targets = np.flatnonzero(np.diff(by_target.starts))
         rated = _rated_by(self.by_user, np.unique(users), self.n_items)
         clearing = len(rated) * len(targets) * self.n_levels
         # Both orders add the same numbers in the same order, so the choice changes no result.
-        if self.reach[rated].sum() + clearing < self.reach[targets].sum():
+        if self.costs[rated].sum() + clearing < self.costs[targets].sum():
             asked = group_rows(users, len(self.by_user.starts) - 1)
             _sum_by_rated(
-                self.by_user, self.by_item, rated, targets, *asked, items, held, terms, sums, pieces
+                self.by_user, self.by_item, rated, targets, *asked, items, held, terms, sums, n_factors
             )
         else:
-            _sum_by_target(self.by_user, self.by_item, targets, *by_target, users, held, terms, sums, pieces)
+            _sum_by_target(
+                self.by_user, self.by_item, targets, *by_target, users, held, terms, sums, n_factors
+            )
         counts = self.level_counts[items] - (held[:, None] == np.arange(self.n_levels))
         log_prior = (
             terms[np.arange(self.n_levels), counts, 0] - terms[-1, counts.sum(axis=1, keepdims=True), 0]
         )
-        return Evidence(log_prior, sums[:, :, 0], pieces), sums[:, :, 1:]
+        return Evidence(log_prior, sums[:, :, 0], n_factors), sums[:, :, 1:]
 
 
 def _rated_by(by_user: Lists, users: np.ndarray, n_items: int) -> np.ndarray:
@@ -196,7 +196,7 @@ def _rated_by(by_user: Lists, users: np.ndarray, n_items: int) -> np.ndarray:
 
 
 @kernel
-def _tally(
+def _count(
     by_user: Lists, by_item: Lists, item: int, is_target: bool, slots: np.ndarray, counts: np.ndarray
 ) -> None:
     """Count the co-ratings of `item` and each other item into ``counts[slots[other]]``.
@@ -214,7 +214,7 @@ def _tally(
 
 
 @inline
-def _add_piece(
+def _add_factor(
     counts: np.ndarray, slot: int, given: int, held: int, terms: np.ndarray, sums: np.ndarray, pair: int
 ) -> None:
     totals = np.uint64(counts.shape[2])
@@ -253,33 +253,33 @@ def _sum_by_target(
     held: np.ndarray,
     terms: np.ndarray,
     sums: np.ndarray,
-    pieces: np.ndarray,
+    n_factors: np.ndarray,
 ) -> None:
     """Count once for each target item. `starts` and `order` group the pairs by item."""
     slots, counts = _workspace(len(by_item.starts) - 1, sums.shape[1])
-    tenants = np.empty(len(counts), np.int64)
+    slot_items = np.empty(len(counts), np.int64)
     for target in targets:
         n_slots = _SPARE_SLOTS
         for pair in order[starts[target] : starts[target + 1]]:
             for at in range(by_user.starts[users[pair]], by_user.starts[users[pair] + 1]):
                 item = by_user.members[at]
                 if slots[item] < _SPARE_SLOTS:
-                    slots[item], tenants[n_slots] = n_slots, item
+                    slots[item], slot_items[n_slots] = n_slots, item
                     n_slots += 1
         if n_slots == _SPARE_SLOTS:
             continue
         _clear(counts, n_slots)
-        _tally(by_user, by_item, target, np.bool_(True), slots, counts)
+        _count(by_user, by_item, target, np.bool_(True), slots, counts)
         for pair in order[starts[target] : starts[target + 1]]:
             for at in range(by_user.starts[users[pair]], by_user.starts[users[pair] + 1]):
                 item = by_user.members[at]
                 if item != target:
-                    _add_piece(
+                    _add_factor(
                         counts, slots[item], by_user.levels[at], held[pair], terms, sums, np.uint64(pair)
                     )
-                    pieces[pair] += 1
+                    n_factors[pair] += 1
         for slot in range(_SPARE_SLOTS, n_slots):
-            slots[tenants[slot]] = tenants[slot] % _SPARE_SLOTS
+            slots[slot_items[slot]] = slot_items[slot] % _SPARE_SLOTS
 
 
 @kernel
@@ -294,18 +294,18 @@ def _sum_by_rated(
     held: np.ndarray,
     terms: np.ndarray,
     sums: np.ndarray,
-    pieces: np.ndarray,
+    n_factors: np.ndarray,
 ) -> None:
     """Count once for each rated item, which suits few users and many targets. Pairs are grouped by user."""
     slots, counts = _workspace(len(by_item.starts) - 1, sums.shape[1])
-    for place in range(len(targets)):
-        slots[targets[place]] = _SPARE_SLOTS + place
+    for column in range(len(targets)):
+        slots[targets[column]] = _SPARE_SLOTS + column
     for item in rated:
         _clear(counts, _SPARE_SLOTS + len(targets))
-        _tally(by_user, by_item, item, np.bool_(False), slots, counts)
+        _count(by_user, by_item, item, np.bool_(False), slots, counts)
         for at in range(by_item.starts[item], by_item.starts[item + 1]):
             user, given = by_item.members[at], by_item.levels[at]
             for pair in order[starts[user] : starts[user + 1]]:
                 if items[pair] != item:
-                    _add_piece(counts, slots[items[pair]], given, held[pair], terms, sums, np.uint64(pair))
-                    pieces[pair] += 1
+                    _add_factor(counts, slots[items[pair]], given, held[pair], terms, sums, np.uint64(pair))
+                    n_factors[pair] += 1

@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrec.naive_bayes.dirichlet import draw_log_shares, posterior_mean
-from bayesrec.naive_bayes.ratings.scores import Scorer
+from bayesrec.naive_bayes.moments import wilson_hilferty
+from bayesrec.naive_bayes.ratings.scores import LevelScorer
 from bayesrec.naive_bayes.tempering import softmax
 from bayesrec.posterior.model import Run
 from bayesrec.ranking.pairs import Pairs
@@ -41,7 +42,7 @@ class Tilt(NamedTuple):
     lasting: float = 0.25
     fading: float = 1.0
 
-    def sds(self, scorer: Scorer, pairs: Pairs) -> np.ndarray:
+    def sds(self, scorer: LevelScorer, pairs: Pairs) -> np.ndarray:
         """Return the sd of each pair's tilt."""
         side, variances = scorer.sides[0], np.full(len(pairs), self.lasting)
         for lists, codes in zip((side.counts.by_user, side.counts.by_item), side.codes(pairs), strict=True):
@@ -61,15 +62,9 @@ class _Shares(NamedTuple):
 
 
 class MatchedDraws:
-    """Draws for some pairs, from the first three moments of their scores.
+    """Draws for some pairs, from the first three moments of their scores."""
 
-    Attributes
-    ----------
-    scores : ndarray (pairs, levels)
-        The formula's own scores, which come as a by-product.
-    """
-
-    def __init__(self, scorer: Scorer, run: Run, pairs: Pairs, heights: np.ndarray, tilt: Tilt) -> None:
+    def __init__(self, scorer: LevelScorer, run: Run, pairs: Pairs, heights: np.ndarray, tilt: Tilt) -> None:
         self._tilts = _tilts(scorer, heights), tilt.sds(scorer, pairs)
         self._key = stream_key(run.seed, _PAIR_STREAM)
         self._users, self._items = (np.array(codes, np.int64) for codes in (pairs.users, pairs.items))
@@ -88,8 +83,7 @@ class MatchedDraws:
             own[:, :, 0] = own[:, :, 0] - source.log_likelihood if scorer.tempering is None else 0.0
             own *= weights[:, None, None] ** np.arange(1, 4)
             cumulants += own
-        self.scores = scorer.scores(evidence)
-        cumulants[:, :, 0] += self.scores
+        cumulants[:, :, 0] += scorer.scores(evidence)
         cumulants[:, :, 0] -= cumulants[:, :, 0].max(axis=1, keepdims=True)
         self._moments = _moments(cumulants)
         offsets = np.cumsum([0, *(len(shares.codes) for shares in self._shares[:-1])])
@@ -123,12 +117,12 @@ class MatchedDraws:
 class ExactDraws:
     """Draws of the textbook formula from whole Dirichlet tables, which are kept once drawn."""
 
-    scorer: Scorer
+    scorer: LevelScorer
     run: Run
     _drawn: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     @staticmethod
-    def suit(scorer: Scorer) -> bool:
+    def suit(scorer: LevelScorer) -> bool:
         """Tell whether `scorer` is untempered and its tables are small enough."""
         cells = max((side.counts.n_items * side.counts.n_levels) ** 2 for side in scorer.sides)
         return scorer.tempering is None and cells <= MOST_EXACT_CELLS
@@ -174,7 +168,7 @@ class ExactDraws:
         return drawn
 
 
-def _tilts(scorer: Scorer, heights: np.ndarray) -> np.ndarray:
+def _tilts(scorer: LevelScorer, heights: np.ndarray) -> np.ndarray:
     """Return what a tilt of 1 adds to each level's score."""
     if scorer.tempering is None:
         return np.zeros(len(heights), np.float32)
@@ -209,11 +203,8 @@ def _normals(key: np.uint64, pool: np.ndarray, index: int) -> Lanes:
 
 @inline
 def _skewed(normals: Lanes, moments: np.ndarray, row: int, level: int) -> Lanes:
-    """Give normal numbers a mean, sd and skewness, by the cubic of Wilson and Hilferty (1931)."""
-    bend = moments[row, level, 2] * np.float32(1 / 6)
-    deviate = normals - bend
-    shaped = deviate * (1.0 + deviate * bend * (1.0 + deviate * (bend * np.float32(1 / 3))))
-    return moments[row, level, 0] + moments[row, level, 1] * shaped
+    """Give normal numbers a mean, sd and skewness."""
+    return moments[row, level, 0] + moments[row, level, 1] * wilson_hilferty(normals, moments[row, level, 2])
 
 
 @kernel

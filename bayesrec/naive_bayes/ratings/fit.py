@@ -13,8 +13,7 @@ from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings
 from bayesrec.errors import InputError
 from bayesrec.naive_bayes.ratings.draws import ExactDraws, MatchedDraws, Tilt
-from bayesrec.naive_bayes.ratings.model import NaiveBayesCF
-from bayesrec.naive_bayes.ratings.scores import Scorer
+from bayesrec.naive_bayes.ratings.scores import LevelScorer
 from bayesrec.naive_bayes.tempering import Tempering, softmax
 from bayesrec.posterior.storage import Snapshot
 from bayesrec.ranking.pairs import Pairs
@@ -38,9 +37,7 @@ class NaiveBayesFit(RatingFit):
     ranks come from draws of the tables, so the formula can fall outside its own interval.
     """
 
-    model_class = NaiveBayesCF
-
-    scorer: Scorer
+    scorer: LevelScorer
     tilt: Tilt = dataclasses.field(default_factory=Tilt)
 
     def explain(self, user: Any, item: Any, n: int | None = 10) -> pd.DataFrame:
@@ -58,15 +55,15 @@ class NaiveBayesFit(RatingFit):
         pair = Pairs(self.ratings.users.codes([user]), self.ratings.items.codes([item]))
         evidence = self.scorer.evidence(pair)
         scores = self.scorer.scores(evidence)
-        pieces, tables = [np.zeros_like(scores)], []
+        factors, tables = [np.zeros_like(scores)], []
         for number, (side, source) in enumerate(zip(self.scorer.sides, evidence, strict=True)):
             case, target = (int(codes[0]) for codes in side.codes(pair))
             others, levels, log_factors = side.counts.factors(case, target)
-            pieces.append(self.scorer.weights(number, source.count)[1] * log_factors)
+            factors.append(self.scorer.weights(number, source.count)[1] * log_factors)
             ids = {"user": [user] * len(others), "item": [item] * len(others)}
             ids[side.target] = self._ids(side.target).labels[others].tolist()
             tables.append(pd.DataFrame({**ids, "rating": self._levels[levels]}, dtype=object))
-        without = scores - np.concatenate(pieces)  # the first row leaves nothing out
+        without = scores - np.concatenate(factors)  # the first row leaves nothing out
         expected, best = self._distribution(without).mean(), scores.argmax()
         log_odds = without[:, best] - logsumexp(np.delete(without, best, axis=1), axis=1)
         table = pd.concat(tables, ignore_index=True).infer_objects()
@@ -131,7 +128,7 @@ class NaiveBayesFit(RatingFit):
             [take(0, self.run.total, heights=row).ravel() for row in indicators], axis=1, dtype=float
         )
         return LevelDistribution(
-            self.scorer.hedge(shares / shares.sum(axis=1, keepdims=True)), self.ratings.scale
+            self.scorer.with_label_noise(shares / shares.sum(axis=1, keepdims=True)), self.ratings.scale
         )
 
     def score_grid(self, users: np.ndarray, items: np.ndarray) -> Callable[[slice], np.ndarray]:
@@ -173,8 +170,8 @@ class NaiveBayesFit(RatingFit):
     def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
         """Return the ratings and their counts."""
         ratings, weights = super().restored_fields(snapshot)["ratings"], snapshot.header["tempering"]
-        model = NaiveBayesCF.from_settings(snapshot.header["manifest"]["settings"])
-        scorer = Scorer(model.counted(ratings).sides, weights and Tempering.from_settings(weights))
+        model: Any = cls.restored_model(snapshot.header["manifest"])
+        scorer = LevelScorer(model.counted(ratings).sides, weights and Tempering.from_settings(weights))
         tilt = snapshot.header.get("tilt", {"lasting": 0.25, "fading": 0.0})  # that of format 1
         return {"ratings": ratings, "scorer": scorer, "tilt": Tilt(**tilt)}
 
@@ -207,13 +204,13 @@ class NaiveBayesFit(RatingFit):
         )
 
     def _as_ratings(self, heights: np.ndarray) -> np.ndarray:
-        doubt = 0.0 if self.scorer.tempering is None else self.scorer.tempering.doubt
-        ratings = np.multiply(heights, (1 - doubt) * np.ptp(self._levels), dtype=np.float64)
-        ratings += (1 - doubt) * self._levels[0] + doubt * self._levels.mean()
+        noise = 0.0 if self.scorer.tempering is None else self.scorer.tempering.label_noise
+        ratings = np.multiply(heights, (1 - noise) * np.ptp(self._levels), dtype=np.float64)
+        ratings += (1 - noise) * self._levels[0] + noise * self._levels.mean()
         return np.clip(ratings, self._levels[0], self._levels[-1], out=ratings)
 
     def _distribution(self, scores: np.ndarray) -> LevelDistribution:
-        return LevelDistribution(self.scorer.hedge(softmax(scores)), self.ratings.scale)
+        return LevelDistribution(self.scorer.with_label_noise(softmax(scores)), self.ratings.scale)
 
     def _ids(self, kind: str) -> Ids:
         return self.ratings.items if kind == "item" else self.ratings.users

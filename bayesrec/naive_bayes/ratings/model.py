@@ -8,7 +8,8 @@ import numpy as np
 
 from bayesrec.data.ratings import Ratings, as_ratings
 from bayesrec.errors import InputError
-from bayesrec.naive_bayes.ratings.scores import Scorer
+from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
+from bayesrec.naive_bayes.ratings.scores import LevelScorer
 from bayesrec.posterior.model import Model, Run, Seed
 from bayesrec.runtime.limits import require_choice, require_memory, require_positive
 from bayesrec.runtime.workers import resolve_cores
@@ -16,14 +17,12 @@ from bayesrec.runtime.workers import resolve_cores
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
-
 _EVIDENCE = {
     "items": "the user's ratings of other items",
     "users": "other users' ratings of the item",
     "both": "the user's ratings of other items, and other users' ratings of the item",
 }
-_BYTES_PER_RATING = 60
+_BYTES_PER_RATING = 60  # two sparse indexes, and the copies made while sorting them
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +72,7 @@ class NaiveBayesCF(Model):
         random_seed: Seed = None,
         progressbar: bool = True,
         client: Any = None,
-    ) -> "NaiveBayesFit":
+    ) -> NaiveBayesFit:
         """Return the posterior, which is closed form.
 
         Parameters
@@ -93,8 +92,6 @@ class NaiveBayesCF(Model):
         client : dask.distributed.Client, optional
             Reads a Dask DataFrame's partitions, and counts co-ratings, on its workers.
         """
-        from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
-
         if user_features is not None or item_features is not None:
             raise InputError(
                 f"NaiveBayesCF can't use {'item' if user_features is None else 'user'}_features. "
@@ -107,7 +104,7 @@ class NaiveBayesCF(Model):
             model=self, run=run, cores=cores, ratings=data, scorer=self.scorer(data, cores, client)
         )
 
-    def counted(self, ratings: Ratings) -> Scorer:
+    def counted(self, ratings: Ratings) -> LevelScorer:
         """Return the counts of `ratings` under this model's prior, untempered."""
         if ratings.scale.levels is None:
             raise InputError(
@@ -122,9 +119,9 @@ class NaiveBayesCF(Model):
             f"Counting {n_levels} levels for {n_ids:,} users and items",
             "Bin the ratings into fewer levels, or use MatrixFactorization.",
         )
-        return Scorer.counted(ratings, self.alpha, self.evidence, centered=self.calibrate)
+        return LevelScorer.counted(ratings, self.alpha, self.evidence, centered=self.calibrate)
 
-    def scorer(self, ratings: Ratings, cores: int | None = None, client: Any = None) -> Scorer:
+    def scorer(self, ratings: Ratings, cores: int | None = None, client: Any = None) -> LevelScorer:
         """Return the counts of `ratings`, tempered if this model is calibrated."""
         scorer = self.counted(ratings)
         return scorer.tempered(ratings, cores, client) if self.calibrate else scorer
@@ -171,6 +168,9 @@ class NaiveBayesCF(Model):
             "prior": f"Dirichlet, {self.alpha:g} {spread}",
             "tempering": "learnt by leave-one-out" if self.calibrate else "none",
         }
+
+
+NaiveBayesFit.model_class = NaiveBayesCF
 
 
 def _gathered(ratings: Any, client: Any) -> Ratings:

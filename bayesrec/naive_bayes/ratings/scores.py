@@ -14,10 +14,10 @@ from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime.workers import parallel_map
 
 _EVEN_SHARE = 0.25  # of a centred prior; keeps a rare level's pseudo-count away from zero
-_MOST_ROWS, _FEWEST_ROWS = 26_000, 5_000  # left out in turn to learn the weights
+_MOST_ROWS, _FEWEST_ROWS = 26_000, 5_000  # left out in turn; more no longer move the few weights
 _COUNTING_BUDGET = 2e10  # co-ratings to count for that, beyond which fewer rows are left out
 _COLD_EVERY = 16  # one row in so many is scored again as a new user's, and another as a new item's
-_COUNTING_TASKS = 16
+_COUNTING_TASKS = 16  # for each side: enough to keep a few workers busy
 
 
 class Side(NamedTuple):
@@ -32,7 +32,7 @@ class Side(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Scorer:
+class LevelScorer:
     """The sides in use, and the weights on what they say.
 
     Attributes
@@ -67,48 +67,48 @@ class Scorer:
             return np.sum([source.log_prior + source.log_likelihood for source in evidence], axis=0)
         return self.tempering.scores(self._sources(evidence))
 
-    def weights(self, side: int, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def weights(self, side: int, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the weights on a side's log level shares and on its log likelihood, each (pairs,)."""
         if self.tempering is None:
-            return np.ones(len(pieces)), np.ones(len(pieces))
+            return np.ones(len(count)), np.ones(len(count))
         weight = self.tempering.likelihood_weight
-        shares = self.tempering.prior_weight[2 * side] + weight(pieces + 1, 2 * side + 1)
-        return shares, weight(pieces, 2 * side)
+        shares = self.tempering.prior_weight[2 * side] + weight(count + 1, 2 * side + 1)
+        return shares, weight(count, 2 * side)
 
-    def hedge(self, probabilities: np.ndarray) -> np.ndarray:
-        """Mix in the tempering's doubt, if there is any."""
-        return probabilities if self.tempering is None else self.tempering.hedge(probabilities)
+    def with_label_noise(self, probabilities: np.ndarray) -> np.ndarray:
+        """Mix in the tempering's label noise, if there is any."""
+        return probabilities if self.tempering is None else self.tempering.with_label_noise(probabilities)
 
-    def tempered(self, ratings: Ratings, cores: int | None, client: Any) -> "Scorer":
+    def tempered(self, ratings: Ratings, cores: int | None, client: Any) -> "LevelScorer":
         """Learn the weights by leave-one-out, on these sides' own `ratings`."""
-        pairs, levels = self._checked_rows(ratings)
-        tasks, places = [], []
+        pairs, levels = self._left_out_rows(ratings)
+        tasks, positions = [], []
         for number, side in enumerate(self.sides):
             cases, targets = side.codes(pairs)
             held_out = np.where(targets < 0, -1, levels)
             task_of = targets % _COUNTING_TASKS
-            places.append(np.argsort(np.argsort(task_of, kind="stable")))
+            positions.append(np.argsort(np.argsort(task_of, kind="stable")))
             for task in range(_COUNTING_TASKS):
                 rows = task_of == task
                 tasks.append((number, cases[rows], targets[rows], held_out[rows]))
         parts = iter(parallel_map(_left_out, self.sides, tasks, cores=cores, client=client))
         evidence = []
-        for place in places:
+        for position in positions:
             columns = zip(*(next(parts) for _ in range(_COUNTING_TASKS)), strict=True)
-            evidence.append(Evidence(*(np.concatenate(column)[place] for column in columns)))
-        return Scorer(self.sides, fit_tempering(self._sources(evidence), levels))
+            evidence.append(Evidence(*(np.concatenate(column)[position] for column in columns)))
+        return LevelScorer(self.sides, fit_tempering(self._sources(evidence), levels))
 
     def _sources(self, evidence: list[Evidence]) -> list[Evidence]:
         """Split each side in two, so that the weight on its level shares can grow as evidence thins out."""
         counts = self.sides[0].counts
         overall = np.log(posterior_mean(counts.level_totals, 1.0)) / len(self.sides)
         sources = []
-        for log_shares, log_likelihood, pieces in evidence:
+        for log_shares, log_likelihood, count in evidence:
             lift = log_shares - np.log(counts.prior / counts.prior.sum())
-            sources += [Evidence(lift, log_likelihood, pieces), Evidence(overall, lift, pieces + 1)]
+            sources += [Evidence(lift, log_likelihood, count), Evidence(overall, lift, count + 1)]
         return sources
 
-    def _checked_rows(self, ratings: Ratings) -> tuple[Pairs, np.ndarray]:
+    def _left_out_rows(self, ratings: Ratings) -> tuple[Pairs, np.ndarray]:
         """Choose the ratings to leave out, and return their pairs and level codes.
 
         The choice hashes each rating's level and its user's and item's counts, so ids and row order play
@@ -122,8 +122,7 @@ class Scorer:
         keys += _hashed_rows(first.counts.level_counts)[targets]
         keys = pd.util.hash_array(keys + levels.astype(np.uint64))
 
-        reaches = [(side.counts.reach, side.counts.level_counts.sum(axis=1)) for side in self.sides]
-        cost = sum(reach @ sizes for reach, sizes in reaches) / len(ratings)
+        cost = sum(counts.costs @ counts.level_counts.sum(axis=1) for _, counts in self.sides) / len(ratings)
         count = min(int(np.clip(_COUNTING_BUDGET / cost, _FEWEST_ROWS, _MOST_ROWS)), len(keys))
         rows = np.flatnonzero(keys <= np.partition(keys, count - 1)[count - 1])
         new_user, new_item = (rows[keys[rows] % _COLD_EVERY == turn] for turn in (0, 1))

@@ -1,8 +1,8 @@
-"""All that a classifier keeps of its training data. Tallies add exactly, in any order and grouping."""
+"""A classifier's sufficient statistics. They add exactly, in any order and grouping."""
 
 import hashlib
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,14 @@ from bayesrec.errors import InputError
 from bayesrec.naive_bayes.bags import Bags, Encoder, Features, united
 from bayesrec.naive_bayes.dirichlet import count_table
 from bayesrec.posterior.storage import Groups, Snapshot, Variable
-from bayesrec.runtime.workers import parallel_map
+from bayesrec.runtime.workers import batches, parallel_map
 
-SAMPLE_SIZE = 10_000
-_FAN_IN = 8  # tallies that one Dask task adds up
+SAMPLE_SIZE = 10_000  # rows enough to learn the few weights of tempering
+_SAMPLE_ARRAYS = ("hash", "label", "repeats")
+_FAN_IN = 8  # partitions that one Dask task adds up, which bounds its memory
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """The training rows kept for leave-one-out: those with the smallest hashes, however they arrived.
 
     Attributes
@@ -46,7 +46,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ClassCounts:
     """Counts of features by class.
 
     Attributes
@@ -94,75 +94,63 @@ class Tally:
         return digest.hexdigest()
 
     def groups(self) -> Groups:
-        """Return the tally as groups of a snapshot."""
-        sample = self.sample
-        per_row = {"hash": sample.hashes, "label": sample.labels, "repeats": sample.repeats}
+        """Return the counts as groups of a snapshot."""
+        per_row = dict(zip(_SAMPLE_ARRAYS, self.sample[1:], strict=True))
         return {
             "labels": along("label", {**self.labels.to_arrays(), "rows": self.class_rows}),
             "features": self.features.to_arrays() | along("feature", {"rows": self.feature_rows}),
             "counts": sparse_group(self.counts),
-            "sample": sparse_group(sample.matrix) | along("row", per_row),
+            "sample": sparse_group(self.sample.matrix) | along("row", per_row),
         }
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot) -> Self:
         """Rebuild what `groups` described."""
         labels, features, sample = (snapshot.arrays(name) for name in ("labels", "features", "sample"))
-        return cls(
-            Ids.from_arrays(labels),
-            Features.from_arrays(features),
-            labels["rows"],
-            features["rows"],
-            sparse_from(snapshot.arrays("counts"), len(labels["rows"])),
-            Sample(
-                sparse_from(sample, len(features["key"])), sample["hash"], sample["label"], sample["repeats"]
-            ),
-        )
+        counts = sparse_from(snapshot.arrays("counts"), len(labels["rows"]))
+        kept = Sample(sparse_from(sample, counts.shape[0]), *(sample[name] for name in _SAMPLE_ARRAYS))
+        ids, vocabulary = Ids.from_arrays(labels), Features.from_arrays(features)
+        return cls(ids, vocabulary, labels["rows"], features["rows"], counts, kept)
 
 
 def row_weights(matrix: Any, damped: bool) -> np.ndarray:
-    """Return what each row's occurrences count for: 1, or if `damped` one over the root of their number."""
+    """Return the weight of each row's terms: 1, or if `damped` 1 / sqrt(number of terms)."""
     if not damped:
         return np.ones(matrix.shape[0])
     # Multiples of a power of two add without rounding, so the order of additions can't matter.
     return np.ceil(2.0**20 / np.sqrt(np.maximum(matrix.sum(axis=1), 1.0))) / 2.0**20
 
 
-def added(*tallies: Tally) -> Tally:
-    """Return the tally of all the rows behind `tallies`."""
-    if len(tallies) == 1:
-        return tallies[0]
-    labels = Ids.encode([label for tally in tallies for label in tally.labels.labels.tolist()])[0]
-    features, positions = united([tally.features for tally in tallies])
+def added(*parts: ClassCounts) -> ClassCounts:
+    """Return the counts of all the rows behind `parts`."""
+    if len(parts) == 1:
+        return parts[0]
+    labels = Ids.encode([label for part in parts for label in part.labels.labels.tolist()])[0]
+    features, positions = united([part.features for part in parts])
     class_rows, feature_rows = np.zeros(len(labels), np.int64), np.zeros(len(features.keys), np.int64)
     cells, samples = [], []
-    for tally, at in zip(tallies, positions, strict=True):
-        codes, counts, sample = labels.codes(tally.labels.labels), tally.counts.tocoo(), tally.sample
-        class_rows[codes] += tally.class_rows
-        feature_rows[at] += tally.feature_rows
+    for part, at in zip(parts, positions, strict=True):
+        codes, counts, sample = labels.codes(part.labels.labels), part.counts.tocoo(), part.sample
+        class_rows[codes] += part.class_rows
+        feature_rows[at] += part.feature_rows
         cells.append((counts.data, at[counts.row], codes[counts.col]))
         matrix = renumbered(sample.matrix, at, len(feature_rows))
-        samples.append(replace(sample, matrix=matrix, labels=codes[sample.labels]))
+        samples.append(sample._replace(matrix=matrix, labels=codes[sample.labels]))
     values, rows, columns = map(np.concatenate, zip(*cells, strict=True))
-    pooled = Sample(
-        vstack([sample.matrix for sample in samples], format="csr"),
-        *(
-            np.concatenate([getattr(part, name) for part in samples])
-            for name in ("hashes", "labels", "repeats")
-        ),
-    )
+    matrices, *per_row = zip(*samples, strict=True)
+    pooled = Sample(vstack(matrices, format="csr"), *map(np.concatenate, per_row))
     counts = csr_array((values, (rows, columns)), (len(feature_rows), len(labels)))
-    return Tally(labels, features, class_rows, feature_rows, counts, pooled.thinned())
+    return ClassCounts(labels, features, class_rows, feature_rows, counts, pooled.thinned())
 
 
 @dataclass(frozen=True)
 class Counter:
-    """Turns labelled data into a tally, on threads or on Dask."""
+    """Turns labelled data into counts, on threads or on Dask."""
 
     encoder: Encoder
     damped: bool
 
-    def tally(self, data: Any, labels: Any, cores: int | None = 1, client: Any = None) -> Tally:
+    def count(self, data: Any, labels: Any, cores: int | None = 1, client: Any = None) -> ClassCounts:
         """Count `data`, in memory or a Dask collection, whose rows have `labels`."""
         if hasattr(data, "to_delayed") or hasattr(labels, "to_delayed"):
             return self._of_partitions(data, labels, client)
@@ -176,10 +164,10 @@ class Counter:
         tasks = zip(pieces, np.split(codes, ends[:-1]), strict=True)
         return added(*parallel_map(self._of_piece, ids, tasks, cores=cores, client=client))
 
-    def _of_piece(self, labels: Ids, task: tuple[Any, np.ndarray]) -> Tally:
-        return Tally.of(self.encoder.bags(task[0]), labels, task[1], self.damped)
+    def _of_piece(self, labels: Ids, task: tuple[Any, np.ndarray]) -> ClassCounts:
+        return ClassCounts.of(self.encoder.bags(task[0]), labels, task[1], self.damped)
 
-    def _of_partitions(self, data: Any, labels: Any, client: Any) -> Tally:
+    def _of_partitions(self, data: Any, labels: Any, client: Any) -> ClassCounts:
         from dask import delayed
 
         if getattr(data, "npartitions", None) != getattr(labels, "npartitions", None):
@@ -188,11 +176,9 @@ class Counter:
                 "such as columns of one Dask DataFrame."
             )
         partitions = zip(data.to_delayed(), labels.to_delayed(), strict=True)
-        level = [delayed(self.tally)(*partition) for partition in partitions]
+        level = [delayed(self.count)(*partition) for partition in partitions]
         while len(level) > 1:
-            level = [
-                delayed(added)(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)
-            ]
+            level = [delayed(added)(*level[part]) for part in batches(len(level), _FAN_IN)]
         return level[0].compute(scheduler=client)
 
 
