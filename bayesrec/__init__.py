@@ -3,21 +3,18 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+from bayesrec.registry import MODELS
+
+__version__ = "0.3.0"
 
 # Names load on first use, so that `import bayesrec` and `bayesrec --help` stay instant.
 _HOMES = {
-    "CategoricalNaiveBayes": "naive_bayes.categorical",
-    "ContentRegression": "content",
+    **{name: entry.module for name, entry in MODELS.items() if entry.name},
     "ConvergenceWarning": "errors",
     "DataWarning": "errors",
     "FactorPriors": "factor.priors",
     "InputError": "errors",
-    "InterestProfiles": "naive_bayes.profiles.model",
-    "MatrixFactorization": "factor.model",
-    "NaiveBayesCF": "naive_bayes.ratings.model",
     "Ratings": "data.ratings",
-    "TextNaiveBayes": "naive_bayes.text",
     "compare": "evaluation",
     "cross_validate": "evaluation",
     "evaluate": "evaluation",

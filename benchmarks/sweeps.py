@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import smurff
+from bayesrec.factor.layout import Layout
 from measure import CORES, Timing, plain, rmse, row, split, timed, warm_up
 from scipy.sparse import coo_matrix
-
-from bayesrec.factor.layout import Layout
 
 CASES = [("1M", 32), ("1M", 64), ("u1", 32), ("MovieTweetings", 32), ("Jester", 32)]
 ROUNDS = 10  # the contenders take turns, so that a busy spell of the machine slows them all

@@ -12,14 +12,9 @@ from typing import Any
 import bayesrec
 from bayesrec.cli.options import Running, Settings
 from bayesrec.errors import InputError
+from bayesrec.registry import names_for
 
-RATING_MODELS = {
-    "factor": "MatrixFactorization",
-    "naive-bayes": "NaiveBayesCF",
-    "content": "ContentRegression",
-}
-CLASSIFIERS = {"text": "TextNaiveBayes", "categorical": "CategoricalNaiveBayes"}
-PROFILES = {"profiles": "InterestProfiles"}
+RATING_MODELS, CLASSIFIERS, PROFILES = map(names_for, ("ratings", "examples", "pages"))
 
 _MODEL_OPTIONS = ("rank", "alpha", "penalty")
 _FIT_OPTIONS = ("draws", "chains", "tune", "thin", "checkpoint", "checkpoint_every")

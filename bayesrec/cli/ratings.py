@@ -165,10 +165,8 @@ def similar(
     reading: Reading,
 ) -> None:
     """List the items most like one item."""
-    from bayesrec.factor.model import FactorModel
-
     source = Source.opened(file, reading, modelling, running)
-    if not isinstance(source.model, FactorModel):
+    if not hasattr(source.model.fit_class, "similar_items"):
         raise InputError(
             f"Similar items need factors, and {type(source.model).__name__} has none. Use --model factor."
         )

@@ -135,9 +135,9 @@ class ContentFit(RatingFit):
         return snapshot
 
     @classmethod
-    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
+    def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Return the ratings, the features and the posterior."""
-        ratings, arrays = super().restored_fields(snapshot)["ratings"], snapshot.arrays("regression")
+        ratings, arrays = super().restored_fields(snapshot, model)["ratings"], snapshot.arrays("regression")
         names = tuple(snapshot.header["weights"])
         sizes = {
             "user": ratings.n_users + 1,

@@ -44,6 +44,8 @@ class ContentRegression(Model):
     [2.5059, 1.6598, -1.7504]
     """
 
+    fit_class = ContentFit
+
     penalty: float | None = None
     intercept: bool = True
 
@@ -166,9 +168,6 @@ class ContentRegression(Model):
             "weights' prior": f"Normal(0, variance 1/{self.penalty:g})"
             + "; flat for the intercept" * self.intercept,
         }
-
-
-ContentFit.model_class = ContentRegression
 
 
 def _require_room(ratings: Ratings, design: Design) -> None:

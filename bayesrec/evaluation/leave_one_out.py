@@ -8,7 +8,6 @@ import numpy as np
 from bayesrec.errors import InputError
 from bayesrec.evaluation.estimates import clustered_mean
 from bayesrec.evaluation.held_out import require_rating_fit
-from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.rating.export import log_likelihood_draws
 from bayesrec.rating.fit import RatingFit
@@ -58,7 +57,7 @@ def loo(fit: RatingFit, max_ratings: int | None = None, random_seed: int = 0) ->
             log_likelihood_draws(fit.draw_predictive(batch), values[part], fit.run.total), efficiency
         )
 
-    found = joined(fit.in_batches(smoothed, fit.training_pairs(rows)))
+    found = joined(fit.in_batches(smoothed, Pairs.of(fit.ratings, rows)))
     good_k = min(1 - 1 / np.log10(n_draws), 0.7)
     if unreliable := int(np.sum(found["pareto_k"] > good_k)):
         warnings.warn(
@@ -82,7 +81,7 @@ def loo(fit: RatingFit, max_ratings: int | None = None, random_seed: int = 0) ->
 
 def _require_suitable(fit: RatingFit) -> None:
     require_rating_fit(fit, "loo")
-    if isinstance(fit, NaiveBayesFit):
+    if not fit.has_pointwise_likelihood:
         raise InputError(
             "loo does not suit naive Bayes, where a rating is also evidence for the user's other ratings. "
             "Use cross_validate, or compare on a test set."

@@ -3,147 +3,118 @@
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-
-from bayesrec.factor.draw_store import Arrays, Checkpoint, Shapes, allocated
-from bayesrec.factor.state import Problem, State
-from bayesrec.factor.sweep import Sweeper
+from bayesrec.factor.design import Design
+from bayesrec.factor.draw_store import Checkpoint, Shapes, allocated
+from bayesrec.factor.parts import Part
+from bayesrec.factor.sweep import Arrays, Chain
 from bayesrec.posterior.model import Run
-from bayesrec.runtime.streams import stream_key
 from bayesrec.runtime.thread_pool import ThreadPool
 from bayesrec.runtime.workers import parallel_map, single_threaded_blas
 
 _LEG_SECONDS = 0.4  # chains take turns in legs this long, so that all are equally far along at a stop
 
 
-@dataclass(frozen=True)
-class Job:
-    """A problem, a run, and masks of the users and items with ratings, which are the problem's rows."""
-
-    problem: Problem
-    run: Run
-    rated_users: np.ndarray
-    rated_items: np.ndarray
-
-    @property
-    def n_sweeps(self) -> int:
-        """Sweeps per chain."""
-        return self.run.tune + self.run.draws * self.run.thin
-
-    def shapes(self, *leading: int) -> Shapes:
-        """Return the shape of each kept array, after the `leading` axes."""
-        problem = self.problem
-        sizes = {
-            "users": (len(self.rated_users), problem.user_covariates.rated.shape[1], problem.rank + 1),
-            "items": (len(self.rated_items), problem.item_covariates.rated.shape[1], problem.rank + 1),
-            "styles": (len(self.rated_users), 1, len(problem.initial_style)),
-        }
-        shapes: Shapes = {}
-        for kind, grouping in problem.layout.occasions.items():
-            shapes |= {f"{kind}_effects": (len(grouping.counts),), f"{kind}_sd": (1,)}
-        for name, (n_rows, n_covariates, size) in sizes.items():
-            shapes[f"{name}_rows"] = (n_rows, size)
-            shapes[f"{name}_coefficients"] = (n_covariates, size)
-            shapes[f"{name}_precision"] = (size, size)
-        return {name: (*leading, *shape) for name, shape in shapes.items()}
+def _shapes(chain: Chain, *leading: int) -> Shapes:
+    """Return the shape of each kept array, after the `leading` axes."""
+    return {
+        name: (*leading, step.by_id[name].n_ids if name in step.by_id else len(array), *array.shape[1:])
+        for step in chain.steps
+        for name, array in step.state.items()
+        if name not in step.unsaved
+    }
 
 
-class _Chain:
-    def __init__(self, job: Job, index: int, draws: Arrays, pool: ThreadPool) -> None:
-        self.run, self.draws, self.sweeps = job.run, draws, 0
-        self.state = State.initial(job.problem, job.run.seed, index)
-        self.sweeper = Sweeper(job.problem, self.state, stream_key(job.run.seed, index, 0), pool)
-        masks = {"users_rows": job.rated_users, "styles_rows": job.rated_users, "items_rows": job.rated_items}
-        self.places = {name: np.flatnonzero(mask) for name, mask in masks.items() if not mask.all()}
-
-    @property
-    def n_kept(self) -> int:
-        return max(self.sweeps - self.run.tune, 0) // self.run.thin
-
-    def advance(self, until: int) -> None:
-        arrays = self.state.arrays()
-        while self.sweeps < until:
-            self.sweeper.sweep(self.sweeps)
-            draw, phase = divmod(self.sweeps - self.run.tune, self.run.thin)
-            if draw >= 0 and phase == self.run.thin - 1:
-                for name, draws in self.draws.items():
-                    draws[draw, self.places.get(name, ...)] = arrays[name]
-            self.sweeps += 1
+def _advance(chain: Chain, until: int, run: Run, draws: Arrays) -> None:
+    """Sweep, and keep every `thin`-th state after `tune` in `draws` (draws, ...)."""
+    sides = {name: side for step in chain.steps for name, side in step.by_id.items()}
+    rows = {name: side.codes for name, side in sides.items() if len(side.codes) < side.n_ids}
+    while chain.sweeps < until:
+        chain.sweep()
+        n_kept, phase = divmod(chain.sweeps - run.tune, run.thin)
+        if n_kept > 0 and phase == 0:
+            state = chain.state
+            for name, kept in draws.items():
+                kept[n_kept - 1, rows.get(name, ...)] = state[name]
 
 
 def sample_on_threads(
-    job: Job, draws: Arrays, cores: int, progressbar: bool, checkpoint: Checkpoint | None
-) -> int:
-    """Fill `draws` (chains, draws, ...) and return how many each chain kept: all, unless interrupted."""
-    stop, n_chains = threading.Event(), job.run.chains
-    chains: list[_Chain] = []
-    try:
-        with ExitStack() as stack:
-            stack.enter_context(single_threaded_blas())
-            report = stack.enter_context(_progress(job, progressbar))
-            for index in range(n_chains):
-                pool = stack.enter_context(ThreadPool(max(cores // n_chains, 1), stop))
-                chains.append(_Chain(job, index, {name: array[index] for name, array in draws.items()}, pool))
-            _take_turns(
-                job, chains, stack.enter_context(ThreadPool(min(cores, n_chains), stop)), report, checkpoint
-            )
-    except KeyboardInterrupt:
-        n_kept = min((chain.n_kept for chain in chains), default=0)
-        if n_kept == 0:
-            raise
-        warnings.warn(f"Interrupted: keeping {n_kept} of {job.run.draws} draws per chain.", stacklevel=4)
-    return min(chain.n_kept for chain in chains)
+    design: Design,
+    parts: Sequence[Part],
+    run: Run,
+    cores: int,
+    progressbar: bool,
+    checkpoint: Checkpoint | None,
+) -> tuple[Arrays, int]:
+    """Return arrays (chains, draws, ...), and how many draws each chain kept: all, unless interrupted."""
+    stop, reached = threading.Event(), [0]
+    with ExitStack() as stack:
+        stack.enter_context(single_threaded_blas())
+        pools = [
+            stack.enter_context(ThreadPool(max(cores // run.chains, 1), stop)) for _ in range(run.chains)
+        ]
+        chains = [Chain(design, parts, run.seed, (index,), pool) for index, pool in enumerate(pools)]
+        shapes = _shapes(chains[0], run.chains, run.draws)
+        draws = allocated(shapes) if checkpoint is None else checkpoint.opened(shapes)
+        try:
+            with _progress(run, progressbar) as report, ThreadPool(min(cores, run.chains), stop) as pool:
+                for reached[0] in _take_turns(chains, run, draws, pool, checkpoint):
+                    report(reached[0])
+        except KeyboardInterrupt:
+            n_kept = (reached[0] - run.tune) // run.thin
+            if n_kept <= 0:
+                raise
+            warnings.warn(f"Interrupted: keeping {n_kept} of {run.draws} draws per chain.", stacklevel=3)
+            return draws, n_kept
+    return draws, run.draws
 
 
 def _take_turns(
-    job: Job,
-    chains: list[_Chain],
-    pool: ThreadPool,
-    report: Callable[[int], None],
-    checkpoint: Checkpoint | None,
-) -> None:
-    states = [chain.state for chain in chains]
-    done = 0 if checkpoint is None else checkpoint.restore(states)
-    for chain in chains:
-        chain.sweeps = done
+    chains: list[Chain], run: Run, draws: Arrays, pool: ThreadPool, checkpoint: Checkpoint | None
+) -> Iterator[int]:
+    """Advance all chains a leg at a time, and yield the sweeps that each has done."""
+    done = 0 if checkpoint is None else checkpoint.restore(chains)
 
-    def advance(share: list[_Chain], until: int) -> None:
-        for chain in share:
-            chain.advance(until)
+    def advance(index: int, until: int) -> None:
+        _advance(chains[index], until, run, {name: array[index] for name, array in draws.items()})
 
     leg, written = 1, time.monotonic()
-    while done < job.n_sweeps:
-        started, done = time.monotonic(), min(done + leg, job.n_sweeps)
-        pool.run(advance, [(chains[thread :: pool.size], done) for thread in range(pool.size)])
+    while done < run.n_sweeps:
+        started, done = time.monotonic(), min(done + leg, run.n_sweeps)
+        pool.run(advance, [(index, done) for index in range(run.chains)])
         now = time.monotonic()
         leg = max(1, min(4 * leg, int(leg * _LEG_SECONDS / (now - started + 1e-6))))
-        report(done)
-        if checkpoint is not None and (now - written >= checkpoint.every or done == job.n_sweeps):
-            checkpoint.write(states, done)
+        yield done
+        if checkpoint is not None and (now - written >= checkpoint.every or done == run.n_sweeps):
+            checkpoint.write(chains)
             written = time.monotonic()
 
 
-def sample_on_cluster(job: Job, draws: Arrays, client: Any) -> None:
-    """Fill `draws` (chains, draws, ...) with one Dask task for each chain."""
-    for index, chain in enumerate(parallel_map(_whole_chain, job, range(job.run.chains), client=client)):
+def sample_on_cluster(design: Design, parts: Sequence[Part], run: Run, client: Any) -> Arrays:
+    """Return arrays (chains, draws, ...), from one Dask task for each chain."""
+    draws = allocated(_shapes(Chain(design, parts, run.seed, (0,)), run.chains, run.draws))
+    for index, chain in enumerate(
+        parallel_map(_whole_chain, (design, parts, run), range(run.chains), client=client)
+    ):
         for name, array in draws.items():
             array[index] = chain[name]
+    return draws
 
 
-def _whole_chain(job: Job, index: int) -> Arrays:
-    chain = _Chain(job, index, allocated(job.shapes(job.run.draws)), ThreadPool())
-    chain.advance(job.n_sweeps)
-    return chain.draws
+def _whole_chain(job: tuple[Design, Sequence[Part], Run], index: int) -> Arrays:
+    design, parts, run = job
+    chain = Chain(design, parts, run.seed, (index,))
+    draws = allocated(_shapes(chain, run.draws))
+    _advance(chain, run.n_sweeps, run, draws)
+    return draws
 
 
 @contextmanager
-def _progress(job: Job, wanted: bool) -> Iterator[Callable[[int], None]]:
+def _progress(run: Run, wanted: bool) -> Iterator[Callable[[int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -152,5 +123,5 @@ def _progress(job: Job, wanted: bool) -> Iterator[Callable[[int], None]]:
         yield lambda done: None
         return
     with Progress(console=console, transient=True, auto_refresh=False) as bar:
-        task = bar.add_task(f"Sampling {job.run.chains} chains", total=job.n_sweeps)
+        task = bar.add_task(f"Sampling {run.chains} chains", total=run.n_sweeps)
         yield lambda done: bar.update(task, completed=done, refresh=True)

@@ -1,53 +1,71 @@
-"""What a row's prior mean is a linear map of: a constant, who rated what, and features."""
+"""What an embedding's prior mean is linear in: a constant, implicit feedback (who rated what) and features."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from bayesrec.data.features import Features
+from bayesrec.factor.design import Design
 from bayesrec.runtime.streams import generator
-from bayesrec.runtime.workers import batches, parallel_map
+from bayesrec.runtime.workers import batches, parallel_map, single_threaded_blas
 
-_POWER_STEPS = 2
-_SPARE_COMPONENTS = 16
-_DONORS = 1024
+_POWER_STEPS, _SPARE_COMPONENTS = 2, 16  # of the randomised SVD; more changed no validation score
+_DONORS = 1024  # more than a fit has draws
 _ARRIVAL_SHARE = 0.01  # of future ratings, assumed to come from users or items that are new, not just rare
-_RIDGE = 5.0  # rows' worth of penalty per feature, when the pattern is guessed from features
+_RIDGE = 5.0  # rows' worth of penalty per feature, when implicit feedback is guessed from features
 # Who rated what is divided by these powers of the counts, which were chosen on validation splits.
 _USER_POWER, _ITEM_POWER = 0.4, 0.15  # before the SVD
-_COUNT_POWER = 0.35  # of a row's own count, after summing its partners' loadings
+_COUNT_POWER = 0.35  # of a row's own count, after summing its neighbours' loadings
 
 
-def _product(pattern: Any, vectors: np.ndarray, cores: int | None) -> np.ndarray:
-    """Return ``pattern @ vectors`` a few columns at a time, which suits the cache and threads."""
+def covariates_of(design: Design, n_components: int, cores: int | None) -> "dict[str, Covariates]":
+    """Return the covariates of the users and of the items."""
+    ratings = design.ratings
+    counts = (
+        np.bincount(ratings.user_codes, None, ratings.n_users),
+        np.bincount(ratings.item_codes, None, ratings.n_items),
+    )
+    with single_threaded_blas():
+        feedback = ratings.pattern() if n_components else None
+        matrices = (None, None) if feedback is None else (feedback, feedback.T)
+        loadings = (None, None) if feedback is None else feedback_loadings(feedback, n_components, cores)
+        return {
+            name: Covariates.of(matrices[at], loadings[at], side.features, counts[at], cores)
+            for at, (name, side) in enumerate(design.sides.items())
+        }
+
+
+def _product(feedback: Any, vectors: np.ndarray, cores: int | None) -> np.ndarray:
+    """Return ``feedback @ vectors`` a few columns at a time, which suits the cache and threads."""
     parts = batches(vectors.shape[1], 48)
     return np.hstack(
         parallel_map(
-            lambda _, part: pattern @ np.ascontiguousarray(vectors[:, part]), None, parts, cores=cores
+            lambda _, part: feedback @ np.ascontiguousarray(vectors[:, part]), None, parts, cores=cores
         )
     )
 
 
-def pattern_loadings(pattern: Any, rank: int, cores: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return loadings (items, rank) and (users, rank) from a truncated SVD of the degree-scaled `pattern`.
+def feedback_loadings(feedback: Any, rank: int, cores: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return loadings (items, rank) and (users, rank) from a truncated SVD of the degree-scaled `feedback`.
 
     A few steps of subspace iteration are enough: any fixed basis gives a valid prior.
     """
-    user_counts, item_counts = pattern.sum(axis=1), pattern.sum(axis=0)
+    user_counts, item_counts = feedback.sum(axis=1), feedback.sum(axis=0)
     rank = min(rank, *(int(np.count_nonzero(counts)) // 3 for counts in (user_counts, item_counts)))
     if rank == 0:
-        return np.empty((pattern.shape[1], 0), np.float32), np.empty((pattern.shape[0], 0), np.float32)
+        return np.empty((feedback.shape[1], 0), np.float32), np.empty((feedback.shape[0], 0), np.float32)
     user_scale = np.maximum(user_counts, 1)[:, None] ** -_USER_POWER
     item_scale = np.maximum(item_counts, 1)[:, None] ** -_ITEM_POWER
 
     def to_users(vectors: np.ndarray) -> np.ndarray:
-        return user_scale * _product(pattern, item_scale * vectors, cores)
+        return user_scale * _product(feedback, item_scale * vectors, cores)
 
     def to_items(vectors: np.ndarray) -> np.ndarray:
-        return item_scale * _product(pattern.T, user_scale * vectors, cores)
+        return item_scale * _product(feedback.T, user_scale * vectors, cores)
 
-    start = generator(0).standard_normal((pattern.shape[1], rank + _SPARE_COMPONENTS), np.float32)
+    start = generator(0).standard_normal((feedback.shape[1], rank + _SPARE_COMPONENTS), np.float32)
     basis = _orthonormal(to_users(start))
     for _ in range(_POWER_STEPS):
         basis = _orthonormal(to_users(to_items(basis)))
@@ -57,21 +75,21 @@ def pattern_loadings(pattern: Any, rank: int, cores: int | None) -> tuple[np.nda
 
 @dataclass(frozen=True)
 class Covariates:
-    """One side's covariates: 1, then the pattern's components and the log count, then features.
+    """One side's covariates: 1, then the feedback's components and the log count, then features.
 
     Attributes
     ----------
     rated : float32 array (rated rows, covariates)
-    loadings : float32 array (partners, components)
-        What each partner adds to the components of a row that rated it.
-    pattern_scaling : float32 array (4, pattern columns)
-        The least and greatest raw value of each pattern column, its mean and its inverse sd.
+    loadings : float32 array (neighbours, components)
+        What each neighbour adds to the components of a row that rated it.
+    pattern_scaling : float32 array (4, feedback columns)
+        The least and greatest raw value of each feedback column, its mean and its inverse sd.
     features : float32 array (all rows, features)
     groups : int64 array (covariates,)
         Covariates of a group share a learnt level of shrinkage.
     was_rated : bool array (all rows,)
     donors : int64 array
-        Lines of `rated` that lend their covariates to rows without ratings.
+        Hot-deck donors: lines of `rated` whose covariates stand in for those of rows without ratings.
     """
 
     rated: np.ndarray
@@ -85,13 +103,13 @@ class Covariates:
     @classmethod
     def of(
         cls,
-        pattern: Any,
+        feedback: Any,
         loadings: np.ndarray | None,
         features: Features | None,
         counts: np.ndarray,
         cores: int | None = 1,
     ) -> Self:
-        """Build them from `pattern` (rows, partners) and rows' `counts`. No `loadings`, no pattern prior."""
+        """Build them from `feedback` (rows, neighbours) and rows' `counts`. No `loadings`, no feedback prior."""
         has_ratings = counts > 0
         table = np.empty((len(has_ratings), 0)) if features is None else features.matrix
         sources = np.empty(0, np.int64) if features is None else np.asarray(features.sources)
@@ -99,7 +117,7 @@ class Covariates:
         if loadings is None:
             loadings, raw = np.empty((0, 0), np.float32), np.empty((n_rated, 0), np.float32)
         else:
-            raw = _raw_pattern(pattern, loadings, cores)[has_ratings]
+            raw = _raw_feedback(feedback, loadings, cores)[has_ratings]
         sds = raw.std(axis=0, dtype=np.float64)
         varies = sds > 1e-4 * np.abs(raw).max(axis=0)
         inverse_sds = np.divide(1, sds, out=np.zeros_like(sds), where=varies)
@@ -111,20 +129,38 @@ class Covariates:
         groups, donors = np.unique(groups, return_inverse=True)[1], _donors(counts[has_ratings])
         return cls(rated, loadings, scaling, table.astype(np.float32), groups, has_ratings, donors)
 
-    def of_newly_rated(self, codes: np.ndarray, pattern: Any) -> np.ndarray:
-        """Return the covariates of the rows `codes`, whose ratings are now `pattern` (rows, partners)."""
+    @classmethod
+    def constant(cls, was_rated: np.ndarray) -> Self:
+        """Return the covariates of a population with one mean."""
+        return cls.of(None, None, None, was_rated.astype(np.int64))
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        """The Gram matrix of `rated`."""
+        return self.rated.T.astype(np.float64) @ self.rated
+
+    def of_newly_rated(self, design: Design, name: str) -> np.ndarray:
+        """Return the covariates of the free rows on one side of an update's `design`."""
+        from scipy.sparse import csr_array
+
+        own, other = (design.users, design.items)[:: 1 if name == "users" else -1]
+        first_copy = design.item_of % design.n_copies == 0
+        cells = [numbers[first_copy] // design.n_copies for numbers in (design.user_of, design.item_of)]
+        rows, columns = cells[:: 1 if name == "users" else -1]
+        entries = np.ones(len(rows), np.float32), (rows, other.codes[columns])
+        codes, feedback = own.free, csr_array(entries, (len(own.codes), other.n_ids))[: own.n_free]
         known = codes < len(self.features)
         features = np.tile(self._rated_features.mean(axis=0), (len(codes), 1))
         features[known] = self.features[codes[known]]
         columns = [np.ones((len(codes), 1)), features]
         if self.pattern_scaling.size:
-            columns.insert(1, _scaled(_raw_pattern(pattern, self.loadings, 1), self.pattern_scaling))
+            columns.insert(1, _scaled(_raw_feedback(feedback, self.loadings, 1), self.pattern_scaling))
         return np.hstack(columns, dtype=np.float32)
 
     def of_unrated(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return what the features of rows `codes` say about their covariates, and what they leave open.
 
-        Such a row's pattern is unknown. In each draw it is the regression of the pattern on the
+        Such a row's feedback is unknown. In each draw it is the regression of the feedback on the
         features, plus the residual of a donor picked at random.
         """
         features = self._rated_features.astype(np.float64)
@@ -151,9 +187,9 @@ def _orthonormal(vectors: np.ndarray) -> np.ndarray:
 
 
 def _donors(counts: np.ndarray) -> np.ndarray:
-    """Pick rows that resemble a stranger, at even steps through their cumulative weight.
+    """Pick rows that resemble a cold-start id, at even steps through their cumulative weight.
 
-    A stranger is either from the tail, as often as rows rated once turn up (Good, 1953), or a new
+    A cold-start id is either from the tail, as often as rows rated once turn up (Good, 1953), or a new
     arrival, who resembles the owner of a random rating.
     """
     order = np.argsort(counts, kind="stable")
@@ -161,11 +197,11 @@ def _donors(counts: np.ndarray) -> np.ndarray:
     return order[np.searchsorted(cumulative, (np.arange(_DONORS) + 0.5) / _DONORS * cumulative[-1])]
 
 
-def _raw_pattern(pattern: Any, loadings: np.ndarray, cores: int | None) -> np.ndarray:
-    counts = np.maximum(pattern.sum(axis=1), 1).astype(np.float32)[:, None]
-    if pattern.shape[1] > len(loadings):  # partners that came with an update have no loadings
-        pattern = pattern[:, : len(loadings)]
-    return np.hstack([_product(pattern, loadings, cores) / counts**_COUNT_POWER, np.log(counts)])
+def _raw_feedback(feedback: Any, loadings: np.ndarray, cores: int | None) -> np.ndarray:
+    counts = np.maximum(feedback.sum(axis=1), 1).astype(np.float32)[:, None]
+    if feedback.shape[1] > len(loadings):  # neighbours that came with an update have no loadings
+        feedback = feedback[:, : len(loadings)]
+    return np.hstack([_product(feedback, loadings, cores) / counts**_COUNT_POWER, np.log(counts)])
 
 
 def _scaled(raw: np.ndarray, scaling: np.ndarray) -> np.ndarray:

@@ -4,13 +4,15 @@ import json
 import math
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bayesrec.errors import InputError
-from bayesrec.factor.state import State
+from bayesrec.factor.sweep import Arrays, Chain
+from bayesrec.posterior.migrations import migrated_checkpoint
 from bayesrec.posterior.storage import FilePath, Groups, Snapshot, read_snapshot, to_json, write_snapshot
 from bayesrec.runtime.limits import format_size, memory_size
 
@@ -18,7 +20,6 @@ MEMORY_SHARE = 0.15  # draws that would take more of the machine's memory go to 
 DISK_SHARE = 0.5  # of the free space, leaving room to save the fit
 
 type Shapes = dict[str, tuple[int, ...]]
-type Arrays = dict[str, np.ndarray]
 
 
 def allocated(shapes: Shapes) -> Arrays:
@@ -53,23 +54,19 @@ class Checkpoint:
     def __init__(self, folder: FilePath, every: float) -> None:
         self.folder, self.every = Path(folder).expanduser(), every
         self._path = self.folder / "chains.nc"
-        self._saved = read_snapshot(self._path) if self._path.exists() else None
+        self._saved = (
+            migrated_checkpoint(read_snapshot(self._path), self.folder) if self._path.exists() else None
+        )
         self._draws: dict[str, np.memmap] = {}
-        self._identity: dict[str, Any] = {}
+        self._header: dict[str, Any] = {}
 
     @property
-    def seed(self) -> int | None:
-        """The seed of the run in the folder, if there is one."""
-        return None if self._saved is None else self._saved.header["identity"]["run"]["seed"]
+    def run(self) -> dict[str, int]:
+        """The fields of the run in the folder, if there is one."""
+        return {} if self._saved is None else self._saved.header["identity"]["run"]
 
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The size of each array of a chain of the run in the folder, if there is one."""
-        arrays = {} if self._saved is None else self._saved.arrays("chain_0")
-        return {name: array.size for name, array in arrays.items()}
-
-    def opened(self, identity: dict[str, Any], shapes: Shapes) -> Arrays:
-        """Return the folder's draws, new or so far. Refuse a folder that belongs to another run."""
+    def claim(self, identity: dict[str, Any], parts: list[Any]) -> list[Any]:
+        """Refuse a folder that belongs to another run. Return `parts` as they were when this run began."""
         self._identity = json.loads(to_json(identity))
         if self._saved is not None:
             differing = [
@@ -82,6 +79,20 @@ class Checkpoint:
                     f"The checkpoint in {self.folder} is of a run with other {' and '.join(differing)}. "
                     "Repeat that run's call, or name another folder."
                 )
+            began = self._saved.header["parts"]
+            parts = [
+                replace(part, **began[part.name]) if began[part.name] else part
+                for part in parts
+                if part.name in began
+            ]
+        self._header = {
+            "identity": self._identity,
+            "parts": self._saved.header["parts"] if self._saved else {part.name: {} for part in parts},
+        }
+        return parts
+
+    def opened(self, shapes: Shapes) -> Arrays:
+        """Return the folder's draws, new or so far."""
         try:
             if self._saved is None:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -93,24 +104,23 @@ class Checkpoint:
             raise InputError(f"Can't keep a checkpoint in {self.folder}: {error}.") from error
         return {name: np.asarray(draws) for name, draws in self._draws.items()}
 
-    def restore(self, states: list[State]) -> int:
-        """Move `states` to where the folder left them, and return the number of sweeps done."""
-        if self._saved is None:
-            return 0
-        for chain, state in enumerate(states):
-            saved = self._saved.arrays(f"chain_{chain}")
-            for name, array in state.arrays().items():
-                array[...] = saved[name].reshape(array.shape)
-        return self._saved.header["sweeps"]
+    def restore(self, chains: list[Chain]) -> int:
+        """Move `chains` to where the folder left them, and return the number of sweeps done."""
+        if self._saved is not None:
+            for number, chain in enumerate(chains):
+                saved, chain.sweeps = self._saved.arrays(f"chain_{number}"), self._saved.header["sweeps"]
+                for name, array in chain.state.items():
+                    array[...] = saved[name].reshape(array.shape)
+        return chains[0].sweeps
 
-    def write(self, states: list[State], sweeps: int) -> None:
-        """Record that `states` have done `sweeps`, once their draws are on disk."""
+    def write(self, chains: list[Chain]) -> None:
+        """Record where `chains` stand, once their draws are on disk."""
         for draws in self._draws.values():
             draws.flush()
         groups: Groups = {
-            f"chain_{chain}": {
-                name: ((f"{name}_entry",), array.ravel()) for name, array in state.arrays().items()
+            f"chain_{number}": {
+                name: ((f"{name}_entry",), array.ravel()) for name, array in chain.state.items()
             }
-            for chain, state in enumerate(states)
+            for number, chain in enumerate(chains)
         }
-        write_snapshot(Snapshot({"identity": self._identity, "sweeps": sweeps}, groups), self._path)
+        write_snapshot(Snapshot(self._header | {"sweeps": chains[0].sweeps}, groups), self._path)

@@ -7,14 +7,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesrec.factor.covariates import Covariates
-from bayesrec.posterior.storage import Variable
+from bayesrec.factor.design import Side
+from bayesrec.posterior.model import Run
+from bayesrec.posterior.storage import Snapshot, Variable
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.normal import normals
 from bayesrec.runtime.simd import LANES, store
-from bayesrec.runtime.streams import branch, uniform
-from bayesrec.runtime.workers import batches
+from bayesrec.runtime.streams import branch, stream_key, uniform
+from bayesrec.runtime.workers import batches, single_threaded_blas
 
 CELLS = 2**22  # numbers in one temporary array of rows
+_PRIOR_STREAM = 2**32  # beyond any chain's
 
 
 class Source(NamedTuple):
@@ -107,7 +110,7 @@ def _copy_rows(
 
 @dataclass(frozen=True)
 class PopulationDraws:
-    """Draws of users' or items' factors and bias, or of users' styles, and of the prior they share.
+    """Draws of users' or items' embeddings, or of users' response parameters, and of the prior they share.
 
     Attributes
     ----------
@@ -122,6 +125,23 @@ class PopulationDraws:
     precisions: np.ndarray
     covariates: Covariates
     key: np.uint64
+
+    @classmethod
+    def of(cls, name: str, draws: dict[str, np.ndarray], covariates: Covariates, run: Run) -> Self:
+        """Wrap a chain's kept arrays, and fill in the rows without ratings from their features and the prior."""
+        rows, shared = draws[f"{name}_rows"], (draws[f"{name}_coefficients"], draws[f"{name}_precision"])
+        found, codes = (
+            cls(Patched.of(rows), *shared, covariates, _prior_key(run, name)),
+            np.flatnonzero(~covariates.was_rated),
+        )
+        if len(codes):
+            with single_threaded_blas():
+                explained, donors = covariates.of_unrated(codes)
+                for part in batches(run.total, CELLS // (len(codes) * found.size)):
+                    rows[part, codes] = found._from_prior(
+                        codes, np.arange(run.total)[part], explained, donors
+                    )
+        return found
 
     @property
     def size(self) -> int:
@@ -148,14 +168,18 @@ class PopulationDraws:
         """Return how many of `codes` may have to be drawn from the prior."""
         return int(np.count_nonzero((codes < 0) | (codes >= self.rows.stored.shape[1])))
 
-    def fill_unrated(self, codes: np.ndarray) -> None:
-        """Store draws from the prior, given their features, for the rows `codes`."""
-        if len(codes) == 0:
-            return
-        explained, donors = self.covariates.of_unrated(codes)
-        draws = np.arange(len(self.precisions))
-        for part in batches(len(draws), CELLS // (len(codes) * self.size)):
-            self.rows.stored[part, codes] = self._from_prior(codes, draws[part], explained, donors)
+    def side_by_side(self, codes: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Return the rows `codes` with one copy for each of `draws`, as a design numbers them."""
+        return np.ascontiguousarray(self.take(codes, draws).transpose(1, 0, 2)).reshape(-1, self.size)
+
+    def with_copies(self, side: Side, parts: list[np.ndarray]) -> Self:
+        """Undo `side_by_side` for the free rows of `side`, given successive batches of the draws."""
+        rows = np.hstack([part.reshape(len(side.codes), -1, self.size)[: side.n_free] for part in parts])
+        return (
+            replace(self, rows=self.rows.with_rows(side.free, rows.transpose(1, 0, 2)))
+            if side.n_free
+            else self
+        )
 
     def _from_prior(
         self, codes: np.ndarray, draws: np.ndarray, explained: np.ndarray, donors: np.ndarray
@@ -177,7 +201,9 @@ class PopulationDraws:
         """Return the arrays to save."""
         covariates = {
             name: (tuple(f"{name}_{axis}" for axis in range(array.ndim)), array)
-            for name, array in vars(self.covariates).items()
+            for name, array in (
+                (each.name, getattr(self.covariates, each.name)) for each in fields(Covariates)
+            )
         }
         return {
             **self.rows.variables(),
@@ -187,8 +213,9 @@ class PopulationDraws:
         }
 
     @classmethod
-    def restored(cls, arrays: dict[str, np.ndarray], n_draws: int, key: np.uint64) -> Self:
+    def restored(cls, name: str, snapshot: Snapshot, run: Run) -> Self:
         """Undo `variables`."""
+        arrays, n_draws = snapshot.arrays(f"draws_of_{name}"), run.total
         rows = Patched.restored(arrays, n_draws)
         covariates = Covariates(**{field.name: arrays[field.name] for field in fields(Covariates)})
         size, coefficients, precisions = rows.stored.shape[2], arrays["coefficients"], arrays["precisions"]
@@ -197,7 +224,11 @@ class PopulationDraws:
             (n_draws, size, size),
         ):
             raise ValueError("its priors have the wrong shape")
-        return cls(rows, coefficients, precisions, covariates, key)
+        return cls(rows, coefficients, precisions, covariates, _prior_key(run, name))
+
+
+def _prior_key(run: Run, name: str) -> np.uint64:
+    return stream_key(run.seed, _PRIOR_STREAM, ("users", "items", "responses").index(name))
 
 
 @kernel
@@ -231,41 +262,3 @@ def _prior_rows(
                 for entry in range(size):
                     rows[place, row, entry] += value * roots[draw, source, entry]
     return rows
-
-
-@dataclass(frozen=True)
-class EffectDraws:
-    """One kind of occasion's effects (draws, occasions, 1), each one's key, and their sd (draws,)."""
-
-    effects: Patched
-    keys: np.ndarray
-    sd: np.ndarray
-
-    def codes_of(self, keys: np.ndarray) -> np.ndarray:
-        """Return the row of each key, or -1."""
-        codes = self._order[
-            np.minimum(np.searchsorted(self.keys, keys, sorter=self._order), len(self.keys) - 1)
-        ]
-        return np.where(self.keys[codes] == keys, codes, -1)
-
-    def with_effects(self, keys: np.ndarray, effects: np.ndarray) -> Self:
-        """Return these draws with the occasions `keys` set to `effects` (draws, keys, 1)."""
-        codes = self.codes_of(keys)
-        new = codes < 0
-        codes[new] = len(self.keys) + np.arange(new.sum())
-        return replace(
-            self, effects=self.effects.with_rows(codes, effects), keys=np.append(self.keys, keys[new])
-        )
-
-    @cached_property
-    def _order(self) -> np.ndarray:
-        return np.argsort(self.keys, kind="stable")
-
-    def variables(self) -> dict[str, Variable]:
-        """Return the arrays to save."""
-        return {**self.effects.variables(), "keys": (("occasion",), self.keys), "sd": (("sample",), self.sd)}
-
-    @classmethod
-    def restored(cls, arrays: dict[str, np.ndarray], n_draws: int) -> Self:
-        """Undo `variables`."""
-        return cls(Patched.restored(arrays, n_draws), arrays["keys"], arrays["sd"])

@@ -9,9 +9,12 @@ import numpy as np
 from bayesrec.errors import InputError
 from bayesrec.runtime.limits import require_choice, require_positive
 
-SHRINKAGE_SHAPE = 2.0  # of each covariate's shrinkage, around its group's level
+SHRINKAGE_SHAPE = (
+    2.0  # of each covariate's shrinkage around its group's level; above 1, so that none goes free
+)
 LEVEL_SHAPE = 0.5  # of a group's level; below 1, so that a useless group can vanish
-FEW_RATINGS = 200
+FEW_RATINGS = 200  # below it, factors can fit every rating exactly
+FIXED = 1e20  # the precision of something that does not vary
 # No continuous rating counts as more exact than this share of the ratings' sd. Without such a floor, a user
 # who always gives one value has a noise of zero, and their weight swamps everyone else's.
 RESOLUTION = 0.01
@@ -43,7 +46,7 @@ class FactorPriors:
     style_sd : float
         Of users' log noise, and of their log gaps between cutpoints or their log amplitude.
     day_sd : float
-        Scale of the half-normal prior on the sd of days' effects, and on that of sittings'.
+        Scale of the half-normal prior on the sd of days' effects, and on that of sessions'.
     noise_shape, noise_rate : float
         Of the Gamma prior on the one noise precision of ``likelihood="gaussian", user_noise=False``.
     """

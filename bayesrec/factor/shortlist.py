@@ -1,31 +1,27 @@
 """Ruling items out of a list from a few draws, so that only contenders are scored with all of them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from bayesrec.factor.draws import PopulationDraws
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.policies import nth_largest
+from bayesrec.ranking.scorer import Block, Scorer
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.workers import batches
 
-if TYPE_CHECKING:
-    from bayesrec.factor.fit import FactorFit
-
-_FIRST_DRAWS, _SECOND_DRAWS = 30, 100
+_FIRST_DRAWS, _SECOND_DRAWS = 30, 100  # the quickest pair on MovieLens 100K and 1M
 _STANDARD_ERRORS = 2.5  # allowed to an item, and half as many to the list's last place
 _BEND = 0.3  # allowed, per unit of latent variance, for the curve from scores to expected ratings
-_SKEW = 0.2  # allowed, per unit of tilt, between a quantile and the normal's
+_SKEW = 0.2  # allowed, per sd from the mean, between a quantile and the normal's
 
 
-def shortlist(
-    fit: "FactorFit", users: np.ndarray, items: np.ndarray, eligible: np.ndarray, n: int, tilt: float
-) -> np.ndarray:
-    """Narrow `eligible` (users, items) in two rounds: all items by latent score, then by expected rating."""
+def shortlist(fit: Scorer, embeddings: PopulationDraws, block: Block, n: int, n_sds: float) -> np.ndarray:
+    """Narrow the block's mask in two rounds: all items by latent score, then by expected rating."""
+    users, items, eligible = block
     if fit.run.total < 2 * _FIRST_DRAWS or len(items) <= 4 * n:
         return eligible
     grid, draws = fit.score_grid(users, items), _spaced(fit, _FIRST_DRAWS)
-    biases = fit.users.take(users, draws)[:, :, -1].copy()
+    biases = embeddings.take(users, draws)[:, :, -1].copy()
     means, squares = np.zeros((2, *eligible.shape), np.float32)
     for part in batches(len(draws), fit.grid_cells // eligible.size):
         chosen = draws[part]
@@ -34,8 +30,8 @@ def shortlist(
         )
     variances = squares / (len(draws) - 1)
     sds = np.sqrt(variances)
-    slack = _allowance(len(draws), tilt) * sds + _BEND * variances
-    centers = np.where(eligible, means + tilt * sds, -np.inf)
+    slack = _allowance(len(draws), n_sds) * sds + _BEND * variances
+    centers = np.where(eligible, means + n_sds * sds, -np.inf)
     eligible = eligible & (centers + slack >= nth_largest(centers - slack / 2, n))
     if fit.run.total < 2 * _SECOND_DRAWS:
         return eligible
@@ -48,20 +44,20 @@ def shortlist(
         mean = expected.mean(axis=1)
         expected -= mean[:, None]
         sd = np.sqrt(np.einsum("pd,pd->p", expected, expected) / (len(draws) - 1))
-        center[part], slack[part] = mean + tilt * sd, _allowance(len(draws), tilt) * sd
+        center[part], slack[part] = mean + n_sds * sd, _allowance(len(draws), n_sds) * sd
     centers[:] = -np.inf
     centers[rows, columns] = center - slack / 2
     eligible[rows, columns] = center + slack >= nth_largest(centers, n)[rows, 0]
     return eligible
 
 
-def _spaced(fit: "FactorFit", count: int) -> np.ndarray:
+def _spaced(fit: Scorer, count: int) -> np.ndarray:
     return np.arange(0, fit.run.total, fit.run.total // count)
 
 
-def _allowance(n_draws: int, tilt: float) -> float:
-    """Return how far, in posterior sds, an estimate of mean + tilt * sd from `n_draws` may be off."""
-    return _STANDARD_ERRORS * ((1 + tilt**2 / 2) / n_draws) ** 0.5 + _SKEW * abs(tilt)
+def _allowance(n_draws: int, n_sds: float) -> float:
+    """Return how far, in posterior sds, an estimate of mean + n_sds * sd from `n_draws` may be off."""
+    return _STANDARD_ERRORS * ((1 + n_sds**2 / 2) / n_draws) ** 0.5 + _SKEW * abs(n_sds)
 
 
 @kernel

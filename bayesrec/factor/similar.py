@@ -6,17 +6,19 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.errors import InputError
-from bayesrec.factor.draws import CELLS
-from bayesrec.factor.fit import FactorFit
+from bayesrec.factor.draws import CELLS, PopulationDraws
 from bayesrec.posterior.intervals import Interval
 from bayesrec.ranking.policies import nth_largest
+from bayesrec.ranking.scorer import Scorer
 from bayesrec.runtime.limits import require_count
 from bayesrec.runtime.workers import batches, parallel_map
 
 
-def similar_items(fit: FactorFit, item: Any, n: int, interval: Interval) -> pd.DataFrame:
+def similar_items(
+    fit: Scorer, embeddings: PopulationDraws, item: Any, n: int, interval: Interval
+) -> pd.DataFrame:
     """Return the table of `FactorFit.similar_items`."""
-    ids = fit.ratings.items
+    ids = fit.seen.items
     codes = ids.codes([item])
     if codes[0] < 0:
         raise InputError(f"The item {item!r} is not in this fit, so nothing is known to be like it.")
@@ -24,11 +26,11 @@ def similar_items(fit: FactorFit, item: Any, n: int, interval: Interval) -> pd.D
     everything, draws = np.arange(len(ids)), np.arange(fit.run.total)
 
     def measure(_: None, part: slice) -> np.ndarray:
-        rows = fit.items.take(everything, draws[part])
+        rows = embeddings.take(everything, draws[part])
         rows -= rows[:, codes]
         return np.sqrt(np.einsum("dik,dik->di", rows[:, :, :-1], rows[:, :, :-1]))
 
-    parts = batches(len(draws), CELLS // (8 * len(ids) * fit.items.size))
+    parts = batches(len(draws), CELLS // (8 * len(ids) * embeddings.size))
     distances = np.concatenate(parallel_map(measure, None, parts, cores=fit.cores))
     distances[:, codes] = np.inf
     means = distances.mean(axis=0, dtype=np.float64)

@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,21 +11,18 @@ import pandas as pd
 from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings, as_ratings
 from bayesrec.errors import ConvergenceWarning, InputError
-from bayesrec.factor.chains import Job
-from bayesrec.factor.link import Link
-from bayesrec.factor.model import FactorModel, checked_rank
-from bayesrec.factor.preparation import Prepared
-from bayesrec.factor.priors import FactorPriors
-from bayesrec.posterior.model import Run, Seed, resolve_seed
+from bayesrec.factor.base import FactorModel, checked_rank
+from bayesrec.factor.design import Design
+from bayesrec.factor.likelihoods import Gaussian
+from bayesrec.factor.parts import Part
+from bayesrec.factor.terms.penalized import PenalizedEmbeddings, item_means
+from bayesrec.posterior.model import Seed, resolve_seed
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.limits import require_choice, require_memory, require_positive
 from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import single_threaded_blas
 
-if TYPE_CHECKING:
-    import pymc as pm
-
-_MAX_ITERATIONS = 10_000
+_MAX_ITERATIONS = 10_000  # MovieLens 100K takes a few hundred
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,39 +132,19 @@ class TextbookFactorization(FactorModel):
                 stacklevel=2,
             )
         means = pd.Series(
-            self.fixed_item_biases(ratings)[:-1], ratings.items.labels.rename("item"), name="mean"
+            self.center * item_means(ratings)[:-1], ratings.items.labels.rename("item"), name="mean"
         )
         return MapEstimate(*_labelled(ratings, found.x.reshape(start.shape) * units), means, float(found.fun))
 
-    @property
-    def fixed_precision(self) -> float:
-        """The penalty."""
-        return require_positive("To have a posterior, penalty", self.penalty)
-
-    def fixed_item_biases(self, ratings: Ratings) -> np.ndarray:
-        """Return μ for each item and, last, for an unknown one."""
-        counts = np.bincount(ratings.item_codes, minlength=ratings.n_items + 1)
-        sums = np.bincount(ratings.item_codes, ratings.values, minlength=ratings.n_items + 1)
-        return np.where(counts > 0, sums / np.maximum(counts, 1), ratings.values.mean()) * self.center
-
-    def prepared(
-        self, ratings: Ratings, user_features: Any, item_features: Any, cores: int | None = None
-    ) -> Prepared:
-        """Return the ratings less their items' means."""
-        if user_features is not None or item_features is not None:
+    def parts(self, design: Design, cores: int | None = None) -> list[Part]:
+        """Return unit noise and the penalised factors."""
+        if any(side.features for side in design.sides.values()):
             raise InputError("The textbook factorization takes no features. Use MatrixFactorization().")
-        data = Prepared.of(ratings, Link(0, user_noise=False, bounded=False))
-        return replace(data, observed=self._arrays(ratings)[2])
+        return [Gaussian(user_noise=False, textbook=True), *PenalizedEmbeddings.of(design, self, cores)]
 
-    def job(self, data: Prepared, run: Run) -> Job:
-        """Return the work for the chains."""
-        return data.job(run, self.rank, FactorPriors(), self.fixed_precision)
-
-    def twin(self, data: Prepared) -> "pm.Model":
-        """Return this model in PyMC."""
-        from bayesrec.factor.twin import textbook_twin
-
-        return textbook_twin(data, self.rank, self.fixed_precision, self.fixed_item_biases(data.ratings))
+    def part_classes(self) -> list[type[Part]]:
+        """Return the classes of `parts`."""
+        return [Gaussian, PenalizedEmbeddings]
 
     def describe(self) -> dict[str, str]:
         """Return the likelihood and the prior."""
@@ -176,7 +153,7 @@ class TextbookFactorization(FactorModel):
 
     def _arrays(self, ratings: Ratings) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         """Return the arguments of `_cost_and_gradient`, for users' factors stacked on items'."""
-        centered = ratings.values - self.fixed_item_biases(ratings)[ratings.item_codes]
+        centered = ratings.values - self.center * item_means(ratings)[ratings.item_codes]
         return (
             ratings.user_codes.astype(np.int64),
             ratings.item_codes.astype(np.int64) + ratings.n_users,

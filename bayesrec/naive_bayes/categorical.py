@@ -11,6 +11,25 @@ from bayesrec.naive_bayes.counts import along
 from bayesrec.posterior.storage import Snapshot
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CategoricalFit(ClassifierFit):
+    """The posterior of `CategoricalNaiveBayes`. In its tables a ``word`` reads ``attribute=value``."""
+
+    encoder: ValueEncoder
+
+    def snapshot(self) -> Snapshot:
+        """Add the attributes' names."""
+        snapshot = super().snapshot()
+        snapshot.groups["attributes"] = along("attribute", self.encoder.attributes.to_arrays())
+        return snapshot
+
+    @classmethod
+    def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
+        """Return the scorer and the encoder."""
+        encoder = ValueEncoder(Ids.from_arrays(snapshot.arrays("attributes")))
+        return super().restored_fields(snapshot, model) | {"encoder": encoder}
+
+
 @dataclass(frozen=True, repr=False)
 class CategoricalNaiveBayes(Classifier):
     """Naive Bayes with one Dirichlet posterior per class and attribute.
@@ -26,6 +45,7 @@ class CategoricalNaiveBayes(Classifier):
         Temper the scores, so that probabilities hold on new rows.
     """
 
+    fit_class = CategoricalFit
     is_text = False
 
     alpha: float | None = None
@@ -43,32 +63,7 @@ class CategoricalNaiveBayes(Classifier):
             raise InputError("The table has no attributes. Give it at least one column besides the labels.")
         return ValueEncoder(Ids.from_labels(columns))
 
-    def fit_class(self) -> type["CategoricalFit"]:
-        """Return the class of this model's fits."""
-        return CategoricalFit
-
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""
         lines = {"likelihood": "categorical, for each attribute", "value shares": "Dirichlet(alpha)"}
         return lines | super().describe()
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class CategoricalFit(ClassifierFit):
-    """The posterior of `CategoricalNaiveBayes`. In its tables a ``word`` reads ``attribute=value``."""
-
-    model_class = CategoricalNaiveBayes
-
-    encoder: ValueEncoder
-
-    def snapshot(self) -> Snapshot:
-        """Add the attributes' names."""
-        snapshot = super().snapshot()
-        snapshot.groups["attributes"] = along("attribute", self.encoder.attributes.to_arrays())
-        return snapshot
-
-    @classmethod
-    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
-        """Return the scorer and the encoder."""
-        encoder = ValueEncoder(Ids.from_arrays(snapshot.arrays("attributes")))
-        return super().restored_fields(snapshot) | {"encoder": encoder}

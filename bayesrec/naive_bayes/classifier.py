@@ -47,10 +47,6 @@ class Classifier(Model):
         """Hook: return what turns `data` into bags of features."""
         raise NotImplementedError
 
-    def fit_class(self) -> type["ClassifierFit"]:
-        """Hook: return the class of this model's fits."""
-        raise NotImplementedError
-
     def fit(
         self,
         data: Any,
@@ -86,7 +82,7 @@ class Classifier(Model):
         data, labels = _apart(data, labels)
         encoder = self.encoder_for(data)
         scorer = self.scorer(self.counter(encoder).count(data, labels, cores, client))
-        return self.fit_class()(model=self, run=run, cores=cores, encoder=encoder, scorer=scorer)
+        return self.fit_class(model=self, run=run, cores=cores, encoder=encoder, scorer=scorer)
 
     def to_pymc(self, data: Any, labels: Any) -> "pm.Model":
         """Return the same model in PyMC, with `alpha` as the fit chooses it.
@@ -288,10 +284,9 @@ class ClassifierFit(Fit):
         return Snapshot(header, self.scorer.training.groups() | {"posterior": posterior})
 
     @classmethod
-    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
+    def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Return the scorer. Subclasses add their encoder."""
         header = snapshot.header
-        model: Any = cls.model_class.from_settings(header["manifest"]["settings"])
         training = ClassCounts.from_snapshot(snapshot)
         tempering = Tempering.from_settings(header["tempering"])
         return {"scorer": Scorer(training, model.is_text, model.calibrate, header["alpha"], tempering)}

@@ -197,7 +197,9 @@ class _LeaveOneOut:
         log_likelihood = shares.log_likelihood(self.entries)
 
         strength = scorer.class_prior(self.sizes_without)
-        totals = shares.totals[:, labels] + np.outer(shares.group_prior, strength - shares.class_prior[labels])
+        totals = shares.totals[:, labels] + np.outer(
+            shares.group_prior, strength - shares.class_prior[labels]
+        )
         own = np.maximum(self.own_counts - self.taken, 0.0)
         own += strength[self.rows] * shares.feature_prior[self.features]
         rest = totals[shares.groups[self.features], self.rows] - self.taken_in_all

@@ -79,6 +79,21 @@ class TextModel(Model):
         return f"{'presence' if self.binary else 'counts'} of {tokens}{source}"
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TextFit(ClassifierFit):
+    """The posterior of `TextNaiveBayes`."""
+
+    def with_tokenizer(self, tokenizer: Tokenizer) -> Self:
+        """Return this fit with its own `tokenizer` back in place, which it needs after loading."""
+        model = self.model.with_tokenizer(tokenizer)
+        return replace(self, model=model, encoder=model.encoder_for())
+
+    @classmethod
+    def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
+        """Return the scorer and the encoder."""
+        return super().restored_fields(snapshot, model) | {"encoder": model.encoder_for()}
+
+
 @dataclass(frozen=True, repr=False)
 class TextNaiveBayes(TextModel, Classifier):
     """Multinomial naive Bayes on text, with a Dirichlet posterior for each class's words.
@@ -104,6 +119,7 @@ class TextNaiveBayes(TextModel, Classifier):
     [1]
     """
 
+    fit_class = TextFit
     is_text = True
 
     alpha: float | None = None
@@ -121,10 +137,6 @@ class TextNaiveBayes(TextModel, Classifier):
         """Return the classic model (Mitchell, 1997): counts of single tokens, with Laplace smoothing."""
         return cls(alpha, ngrams=1, binary=False, calibrate=False, tokenizer=tokenizer)
 
-    def fit_class(self) -> type["TextFit"]:
-        """Return the class of this model's fits."""
-        return TextFit
-
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""
         prior = "alpha x relative class size x sqrt(texts with the term)" if self.calibrate else "alpha"
@@ -133,21 +145,3 @@ class TextNaiveBayes(TextModel, Classifier):
             "word shares": f"Dirichlet({prior})",
             **Classifier.describe(self),
         }
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class TextFit(ClassifierFit):
-    """The posterior of `TextNaiveBayes`."""
-
-    model_class = TextNaiveBayes
-
-    def with_tokenizer(self, tokenizer: Tokenizer) -> Self:
-        """Return this fit with its own `tokenizer` back in place, which it needs after loading."""
-        model = self.model.with_tokenizer(tokenizer)
-        return replace(self, model=model, encoder=model.encoder_for())
-
-    @classmethod
-    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
-        """Return the scorer and the encoder."""
-        model = TextNaiveBayes.from_settings(snapshot.header["manifest"]["settings"])
-        return super().restored_fields(snapshot) | {"encoder": model.encoder_for()}

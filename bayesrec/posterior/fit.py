@@ -36,7 +36,6 @@ class Fit(Described):
         The software that made the fit.
     """
 
-    model_class: ClassVar[type[Model]]
     has_chains: ClassVar[bool] = False  # whether the draws come from Markov chains, and may not have mixed
 
     model: Any
@@ -54,14 +53,9 @@ class Fit(Described):
         raise NotImplementedError
 
     @classmethod
-    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
+    def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Return the subclass's own fields, rebuilt from what `snapshot` returned."""
         raise NotImplementedError
-
-    @classmethod
-    def restored_model(cls, manifest: dict[str, Any]) -> Model:
-        """Return the model that `manifest` describes."""
-        return cls.model_class.from_settings(manifest["settings"])
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -85,14 +79,14 @@ class Fit(Described):
         write_snapshot(snapshot, path)
 
     @classmethod
-    def from_snapshot(cls, snapshot: Snapshot) -> Self:
+    def from_snapshot(cls, snapshot: Snapshot, model: Model) -> Self:
         """Rebuild a fit from the content of its file."""
         manifest = snapshot.header["manifest"]
         return cls(
-            model=cls.restored_model(manifest),
+            model=model,
             run=Run(**manifest["run"]),
             versions=manifest["versions"],
-            **cls.restored_fields(snapshot),
+            **cls.restored_fields(snapshot, model),
         )
 
     def describe(self) -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""Bringing saved fits of older formats up to the current one. No other module knows those formats."""
+"""Bringing saved fits and checkpoints of older formats up to the current one. No other module knows those."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from bayesrec.posterior.storage import FORMAT_VERSION, Snapshot
 
@@ -14,5 +15,63 @@ def migrated(snapshot: Snapshot) -> Snapshot:
     return snapshot
 
 
+def migrated_checkpoint(snapshot: Snapshot, folder: Path) -> Snapshot:
+    """Return a checkpoint's state as the current format has it, and rename its files to match."""
+    if snapshot.version < 3:
+        first = snapshot.arrays("chain_0")
+        parts: dict[str, dict] = {name: {} for name in ("day", "sitting") if f"{name}_sd" in first}
+        # Format 1's Gaussian likelihood had a noise for each user, but no amplitude.
+        settings = snapshot.header["identity"]["settings"]
+        bare = first["styles_coefficients"].size == 1 and settings.get("likelihood") == "gaussian"
+        snapshot.header["parts"] = parts | {
+            "embeddings": {},
+            "responses": {"user_amplitude": False} if bare else {},
+        }
+        for name, chain in snapshot.groups.items():
+            snapshot.groups[name] = {
+                key.replace("styles", "responses"): value for key, value in chain.items()
+            }
+        for path in folder.glob("draws-styles_*.npy"):
+            path.replace(path.with_name(path.name.replace("styles", "responses")))
+    return snapshot
+
+
+def _factor_parts(snapshot: Snapshot) -> None:
+    """List the likelihood and the terms. Format 1 had no amplitudes, and wrote days even if there were none."""
+    link, groups = snapshot.header.pop("link"), snapshot.groups
+    groups["draws_of_responses"] = groups.pop("draws_of_styles")
+    likelihood = {"name": "responses", "user_noise": link["user_noise"], "center": link["center"]}
+    if link["n_levels"]:
+        likelihood |= {"kind": "Ordinal", "n_levels": link["n_levels"], "anchor": link["anchor"]}
+    else:
+        likelihood |= {"kind": "Gaussian", "unit": link["unit"], "textbook": not link["bounded"]}
+        likelihood["user_amplitude"] = link.get("user_amplitude", False)
+    effects = [
+        {"kind": "GroupEffects", "name": name}
+        for name in ("day", "sitting")
+        if f"draws_of_{name}s" in groups and len(groups[f"draws_of_{name}s"]["keys"][1])
+    ]
+    embeddings = {"kind": "Embeddings", "name": "embeddings"}
+    if not link["bounded"]:
+        embeddings |= {
+            "kind": "PenalizedEmbeddings",
+            "center": snapshot.header["manifest"]["settings"]["center"],
+        }
+    snapshot.header["parts"] = [likelihood, *effects, embeddings]
+
+
+def _naive_bayes_tilt(snapshot: Snapshot) -> None:
+    snapshot.header["tilt"] = {"lasting": 0.25, "fading": 0.0}
+
+
+def _label_noise(snapshot: Snapshot) -> None:
+    if tempering := snapshot.header["tempering"]:
+        tempering["label_noise"] = tempering.pop("doubt")
+
+
 # The format that brought the change, the kind of fit, and the function that edits an older snapshot.
-_MIGRATIONS: list[tuple[int, str, Callable[[Snapshot], None]]] = []
+_MIGRATIONS: list[tuple[int, str, Callable[[Snapshot], None]]] = [
+    (2, "NaiveBayesFit", _naive_bayes_tilt),
+    (3, "FactorFit", _factor_parts),
+    *((3, kind, _label_noise) for kind in ("NaiveBayesFit", "TextFit", "CategoricalFit", "ProfileFit")),
+]

@@ -3,7 +3,7 @@
 import dataclasses
 import secrets
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -53,6 +53,11 @@ class Run:
         )
 
     @property
+    def n_sweeps(self) -> int:
+        """Sweeps per chain."""
+        return self.tune + self.draws * self.thin
+
+    @property
     def total(self) -> int:
         """Draws over all chains. Draw ``chain * draws + d`` is draw d of that chain."""
         return self.chains * self.draws
@@ -61,6 +66,8 @@ class Run:
 @dataclass(frozen=True, repr=False)
 class Model(Described):
     """Priors and options. Subclasses are ``@dataclass(frozen=True, repr=False)`` and define ``fit``."""
+
+    fit_class: ClassVar[Any]  # what ``fit`` returns, and so what opens its saved files
 
     def settings(self) -> dict[str, Any]:
         """Return the model's fields as values that JSON can hold."""

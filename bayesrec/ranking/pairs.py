@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from bayesrec.data.ratings import Ratings
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -21,6 +23,12 @@ class Pairs:
     users: np.ndarray
     items: np.ndarray
     times: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, ratings: Ratings, rows: slice | np.ndarray = slice(None)) -> Self:
+        """Return the pairs of the chosen `rows` of `ratings`, in its codes."""
+        users, items = (codes[rows].astype(np.int64) for codes in (ratings.user_codes, ratings.item_codes))
+        return cls(users, items, None if ratings.times is None else ratings.times[rows])
 
     @classmethod
     def crossing(cls, users: np.ndarray, items: np.ndarray) -> Self:

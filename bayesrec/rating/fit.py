@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,7 @@ class RatingFit(Recommender):
 
     policies = POLICIES
     axis_name = "Rating"
+    has_pointwise_likelihood: ClassVar[bool] = True  # whether ratings are independent given a draw
 
     ratings: Ratings
 
@@ -131,12 +132,6 @@ class RatingFit(Recommender):
         """Return the least liked rating."""
         return self.ratings.scale.checked_threshold(like_threshold)
 
-    def training_pairs(self, rows: slice | np.ndarray = slice(None)) -> Pairs:
-        """Return the pairs of the chosen training ratings."""
-        data = self.ratings
-        times = None if data.times is None else data.times[rows]
-        return Pairs(data.user_codes[rows].astype(np.int64), data.item_codes[rows].astype(np.int64), times)
-
     @cached_property
     def seen(self) -> Seen:
         """The ids, and who rated what."""
@@ -169,11 +164,11 @@ class RatingFit(Recommender):
             group: {name: (("row",), array) for name, array in table.items()}
             for group, table in tables.items()
         }
-        groups["posterior"] = export.posterior_group(self, self.training_pairs(monitored_rows(len(data))))
+        groups["posterior"] = export.posterior_group(self, Pairs.of(data, monitored_rows(len(data))))
         return Snapshot({"scale": dataclasses.asdict(data.scale)}, groups)
 
     @classmethod
-    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
+    def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Return the training data."""
         columns, scale = snapshot.arrays("ratings"), snapshot.header["scale"]
         users, items = (Ids.from_arrays(snapshot.arrays(group)) for group in ("users", "items"))

@@ -1,6 +1,6 @@
 """Stacks: as many vectors of eight lanes as fill a register, which is two with AVX-512 and one without.
 
-A sum over partners that takes `DEPTH` of them at a time, and is folded at the end, is written once and
+A sum over neighbours that takes `DEPTH` of them at a time, and is folded at the end, is written once and
 uses the whole of either register. What `simd` and `normal` do to a vector, they do to a stack too.
 """
 

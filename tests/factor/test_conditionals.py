@@ -2,21 +2,21 @@
 
 import numpy as np
 import pytest
+from bayesrec.factor.layout import Layout
+from bayesrec.factor.link import Link
+from bayesrec.factor.state import ResponsePrior, RowPrior
 from scipy import stats
 
-from bayesrec.factor.conditionals import (
+from bayesrec.factor.kernels import (
     effects,
-    gaussian_styles,
+    gaussian_responses,
     grams,
-    ordinal_styles,
+    ordinal_responses,
     population,
     rows,
     scores,
 )
-from bayesrec.factor.conditionals.latent import draw_latent
-from bayesrec.factor.layout import Layout
-from bayesrec.factor.link import Link
-from bayesrec.factor.state import RowPrior, StylePrior
+from bayesrec.factor.kernels.latent import draw_latent
 from bayesrec.runtime.stacks import WIDEST_STACK
 from bayesrec.runtime.streams import stream_key
 
@@ -52,25 +52,25 @@ def positive_definite(rng, size):
 
 
 @pytest.mark.parametrize(
-    ("rank", "count", "carry"), [(1, 3, 0.0), (8, 0, 0.0), (11, 200, 0.0), (32, 40, -0.6)]
+    ("rank", "count", "relaxation"), [(1, 3, 0.0), (8, 0, 0.0), (11, 200, 0.0), (32, 40, -0.6)]
 )
-def test_rows_are_draws_from_the_regression_posterior(rank, count, carry):
+def test_rows_are_draws_from_the_regression_posterior(rank, count, relaxation):
     rng = np.random.default_rng(rank)
-    partners, roots = floats(rng.normal(size=(count, rank + 1))), floats(rng.uniform(0.5, 2, count))
+    neighbours, roots = floats(rng.normal(size=(count, rank + 1))), floats(rng.uniform(0.5, 2, count))
     layout = copies_of(rng.normal(size=count))
     prior_mean, prior_precision = rng.normal(size=rank + 1), positive_definite(rng, rank + 1)
-    design, weights = np.c_[partners[:, :-1], np.ones(count)], (1.3 * roots) ** 2
+    design, weights = np.c_[neighbours[:, :-1], np.ones(count)], (1.3 * roots) ** 2
     covariance = np.linalg.inv(prior_precision + design.T * weights @ design)
     mean = covariance @ (
-        prior_precision @ prior_mean + design.T * weights @ (layout.observed[:count] - partners[:, -1])
+        prior_precision @ prior_mean + design.T * weights @ (layout.observed[:count] - neighbours[:, -1])
     )
 
     packed = grams.Regressors.empty(count, rank)
-    grams.pack(partners, roots, packed)
+    grams.pack(neighbours, roots, packed)
     prior = RowPrior.of(np.ones((COPIES, 1), np.float32), prior_mean[None, None], prior_precision[None])
     before = floats(rng.multivariate_normal(mean, covariance, COPIES))
     drawn, own_roots = before.copy(), np.full(COPIES, 1.3, np.float32)
-    rows.draw_rows(
+    rows.draw_embeddings(
         stream_key(0),
         0,
         COPIES // 8 - 1,
@@ -79,37 +79,39 @@ def test_rows_are_draws_from_the_regression_posterior(rank, count, carry):
         packed,
         own_roots,
         prior,
-        carry,
+        relaxation,
         drawn,
     )
     np.testing.assert_array_equal(drawn[-8:], before[-8:])
     assert_gaussian(drawn, mean, covariance)
-    assert np.corrcoef(before[:, 0], drawn[:, 0])[0, 1] == pytest.approx(carry, abs=0.06)
+    assert np.corrcoef(before[:, 0], drawn[:, 0])[0, 1] == pytest.approx(relaxation, abs=0.06)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3, 7, 8, 9, 16, 30, 32, 33, 70])
-def test_rows_that_share_some_partners_each_get_their_own_regression(rank):
+def test_rows_that_share_some_neighbours_each_get_their_own_regression(rank):
     rng = np.random.default_rng(rank)
-    n_rows, n_partners, size = 21, 700, rank + 1
-    rated = rng.random((n_rows, n_partners)) < rng.beta(0.5, 0.5, (n_rows, 1)) * rng.beta(
-        0.7, 0.5, n_partners
+    n_rows, n_neighbours, size = 21, 700, rank + 1
+    rated = rng.random((n_rows, n_neighbours)) < rng.beta(0.5, 0.5, (n_rows, 1)) * rng.beta(
+        0.7, 0.5, n_neighbours
     )
     rated[3] = False
-    targets, partners = rng.normal(size=rated.shape), floats(rng.normal(size=(n_partners, size)))
+    targets, neighbours = rng.normal(size=rated.shape), floats(rng.normal(size=(n_neighbours, size)))
     # The rows are items here, so their targets are scattered over the users' order.
     layout = Layout.of(*np.nonzero(rated.T), rated.T.shape, targets.T[rated.T], {})
-    roots, packed = floats(rng.uniform(0.5, 2, n_partners)), grams.Regressors.empty(n_partners, rank)
-    grams.pack(partners, roots, packed)
+    roots, packed = floats(rng.uniform(0.5, 2, n_neighbours)), grams.Regressors.empty(n_neighbours, rank)
+    grams.pack(neighbours, roots, packed)
     precisions = np.array([positive_definite(rng, size) for _ in range(3)])
     prior = RowPrior.of(np.ones((7, 1), np.float32), rng.normal(size=(3, 1, size)), precisions)
     own_roots, drawn = floats(rng.uniform(0.5, 2, n_rows)), np.zeros((n_rows, size), np.float32)
-    # A carry of -1 mirrors a row in its conditional mean, with no noise.
-    rows.draw_rows(stream_key(0), 0, 3, layout.items, layout.observed, packed, own_roots, prior, -1.0, drawn)
-    design = np.c_[partners[:, :-1], np.ones(n_partners)]
+    # A relaxation of -1 mirrors a row in its conditional mean, with no noise.
+    rows.draw_embeddings(
+        stream_key(0), 0, 3, layout.items, layout.observed, packed, own_roots, prior, -1.0, drawn
+    )
+    design = np.c_[neighbours[:, :-1], np.ones(n_neighbours)]
     for row in range(n_rows):
         weighted = design.T * rated[row] * (roots * own_roots[row]) ** 2
-        pull = prior.pulls[row] + weighted @ (targets[row] - partners[:, -1])
-        mean = np.linalg.solve(precisions[row // 7] + weighted @ design, pull)
+        weighted_mean = prior.weighted_means[row] + weighted @ (targets[row] - neighbours[:, -1])
+        mean = np.linalg.solve(precisions[row // 7] + weighted @ design, weighted_mean)
         np.testing.assert_allclose(drawn[row] / 2, mean, atol=2e-4)
 
 
@@ -128,10 +130,10 @@ def test_scores(rank):
 
 def test_latent_ratings_are_truncated_normals_even_far_out():
     link, levels = Link(4, True, anchor=1, center=0.2), np.array([0, 1, 2, 3, 0, 3, 1, 2, 2])
-    means, style = np.array([0.0, 0.3, -1, 1, 6, -6, 5, -4, 0.5]), np.log([0.7, 1.1, 0.8])
+    means, response = np.array([0.0, 0.3, -1, 1, 6, -6, 5, -4, 0.5]), np.log([0.7, 1.1, 0.8])
     layout, latent = copies_of(levels), tiled(np.zeros(9))
     arguments = (layout.starts, layout.observed, tiled(means), link.anchor, link.center)
-    draw_latent(stream_key(0), 0, COPIES, *arguments, floats(np.tile(style, (COPIES, 1))), latent)
+    draw_latent(stream_key(0), 0, COPIES, *arguments, floats(np.tile(response, (COPIES, 1))), latent)
     edges = np.array([-np.inf, -0.5, 0.2, 1.3, np.inf])
     for draws, level, mean in zip(latent[:-WIDEST_STACK].reshape(COPIES, -1).T, levels, means, strict=True):
         law = stats.truncnorm(*(edges[level : level + 2] - mean) / 0.8, loc=mean, scale=0.8)
@@ -148,12 +150,12 @@ def test_latent_ratings_are_truncated_normals_even_far_out():
         Link(0, True, user_amplitude=True),
     ],
 )
-def test_styles_reach_the_posterior_that_importance_sampling_finds(link):
+def test_responses_reach_the_posterior_that_importance_sampling_finds(link):
     rng = np.random.default_rng(1)
     means, size = rng.normal(size=11), link.n_personal
     observed = rng.integers(link.n_levels, size=11) if link.is_ordinal else rng.normal(size=11)
     prior_mean, covariance = np.full(size, -0.2), 0.15 * (np.eye(size) + 0.5)
-    proposals = np.zeros((200_000, link.style_size))
+    proposals = np.zeros((200_000, link.response_size))
     proposals[:, :size] = rng.multivariate_normal(prior_mean, covariance, len(proposals))
     noise = np.exp(proposals[:, -1:])
     if link.is_ordinal:
@@ -170,15 +172,15 @@ def test_styles_reach_the_posterior_that_importance_sampling_finds(link):
     weights = chances.prod(axis=1)
 
     layout, drawn = copies_of(observed), floats(proposals[:COPIES])
-    prior = StylePrior.of(COPIES, prior_mean[None, None], np.linalg.inv(covariance)[None], size)
+    prior = ResponsePrior.of(COPIES, prior_mean[None, None], np.linalg.inv(covariance)[None], size)
     ratings, latent = (0, COPIES, layout.starts, layout.observed, tiled(means)), tiled(means)
     for step in range(60):
         if link.is_ordinal:
-            ordinal_styles.draw_ordinal_styles(
+            ordinal_responses.draw_thresholds(
                 stream_key(step), *ratings, link.anchor, link.center, prior, drawn
             )
         else:
-            gaussian_styles.draw_gaussian_styles(stream_key(step), *ratings, prior, drawn, latent)
+            gaussian_responses.draw_noise_scales(stream_key(step), *ratings, prior, drawn, latent)
     wanted = proposals[:, :size]
     assert_gaussian(
         drawn[:, :size], np.average(wanted, 0, weights), np.atleast_2d(np.cov(wanted.T, aweights=weights))
@@ -190,15 +192,15 @@ def test_bias_and_day_effects_are_one_gaussian_block():
     layout, precision = copies_of(latent, day_numbers), np.array([[2.0, 0.7], [0.7, 3.0]])
     users, values = floats(np.tile([0.5, -0.3], (COPIES, 1))), np.full(3 * COPIES, 0.25, np.float32)
     summaries, moved = np.zeros((2, 3 * COPIES), np.float32), tiled([-0.05] * 5)
-    ratings, roots = (0, COPIES, layout.starts, layout.occasions["day"]), np.full(COPIES, 1.5, np.float32)
+    ratings, roots = (0, COPIES, layout.starts, layout.groups["day"]), np.full(COPIES, 1.5, np.float32)
     effects.summarize(*ratings, layout.observed, moved, values, roots, *summaries)
     prior = RowPrior.of(np.ones((COPIES, 1), np.float32), np.array([[[0.1, 0.2]]]), precision[None])
     effects.draw_effects(stream_key(0), *ratings, *summaries, np.array([0.6]), prior, users, values, moved)
 
     design = np.c_[np.ones(5), np.eye(3)[day_numbers]]
     covariance = np.linalg.inv(np.diag([3.0, *[0.6**-2] * 3]) + 1.5**2 * design.T @ design)
-    pull = 1.5**2 * design.T @ latent + [3.0 * 0.2 - 0.7 * (0.5 - 0.1), 0, 0, 0]
-    assert_gaussian(np.c_[users[:, 1], values.reshape(-1, 3)], covariance @ pull, covariance)
+    weighted_mean = 1.5**2 * design.T @ latent + [3.0 * 0.2 - 0.7 * (0.5 - 0.1), 0, 0, 0]
+    assert_gaussian(np.c_[users[:, 1], values.reshape(-1, 3)], covariance @ weighted_mean, covariance)
     np.testing.assert_allclose(moved[:5], users[0, 1] + values[day_numbers], atol=1e-6)
 
 

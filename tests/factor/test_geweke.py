@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
-from scipy import stats
-
 from bayesrec.factor.conditionals import grams, population
-from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.layout import Layout
 from bayesrec.factor.link import Link
-from bayesrec.factor.priors import LEVEL_SHAPE, SHRINKAGE_SHAPE, FactorPriors
 from bayesrec.factor.state import Problem, State
+from scipy import stats
+
+from bayesrec.factor.covariates import Covariates
+from bayesrec.factor.priors import LEVEL_SHAPE, SHRINKAGE_SHAPE, FactorPriors
 from bayesrec.factor.sweep import Sweeper
 from bayesrec.runtime.streams import stream_key
 from bayesrec.runtime.thread_pool import ThreadPool

@@ -31,114 +31,9 @@ from bayesrec.runtime.workers import parallel_map
 _PURCHASE = r"\s*(?:buy|bought|purchase|order|checkout|transaction|paid|购|已购|买|下单|支付)"
 
 
-@dataclass(frozen=True, repr=False)
-class InterestProfiles(TextModel):
-    """Ranks pages by how much they resemble those that a customer opened.
-
-    Parameters
-    ----------
-    alpha : float
-        The prior's count for an average term.
-    ngrams, binary, tokenizer
-        As in `TextNaiveBayes`.
-    calibrate : bool
-        Centre the prior on the catalogue, leave a page's own words out of dislike when scoring it, and temper
-        by leave-one-out. False gives the textbook formula.
-    purchase_weight : float
-        How many browsed pages one bought page counts for.
-    """
-
-    alpha: float = 0.2
-    ngrams: int = 2
-    binary: bool = True
-    calibrate: bool = True
-    purchase_weight: float = 2.0
-    tokenizer: Tokenizer | None = None
-
-    def __post_init__(self) -> None:
-        require_positive("alpha", self.alpha)
-        require_positive("purchase_weight", self.purchase_weight)
-        require_choice("calibrate", self.calibrate, (True, False))
-        self.check_terms()
-
-    @classmethod
-    def textbook(cls, alpha: float = 1) -> Self:
-        """Return the classic model: counts of single tokens, with Laplace smoothing."""
-        return cls(alpha, ngrams=1, binary=False, calibrate=False, purchase_weight=1.0)
-
-    def fit(
-        self,
-        events: Any,
-        pages: Any,
-        *,
-        draws: int = 50,
-        chains: int = 2,
-        cores: int | None = None,
-        random_seed: Seed = None,
-        progressbar: bool = False,
-    ) -> "ProfileFit":
-        """Return the customers' profiles.
-
-        Parameters
-        ----------
-        events : DataFrame
-            Columns ``user``, ``item`` and optionally ``event``. Events that start with "buy", "bought",
-            "purchase", "order" or "购" are purchases. A page opened twice counts once.
-        pages : Series or dict
-            Text or HTML, indexed by item.
-        draws, chains, cores, random_seed, progressbar
-            As in `TextNaiveBayes.fit`.
-        """
-        run, log = Run.checked(draws, chains, random_seed), read_events(events)
-        items, texts = _read_pages(pages)
-        catalogue = self.catalogued(self.bags(texts, cores))
-        if catalogue.matrix.nnz == 0:
-            raise InputError("The pages hold no text. Pass a Series of text indexed by item.")
-        if (items.codes(log["item"].unique()) < 0).all():
-            raise InputError(
-                f"No event is about a page: events have items such as {quote_some(log['item'])} and pages "
-                f"{quote_some(items.labels)}. Index the pages by item."
-            )
-        users, nothing = Ids.encode(log["user"])[0], np.zeros(0, np.int32)
-        blank = ProfileFit(
-            model=self,
-            run=run,
-            cores=cores,
-            opened=_opened(users, items, nothing, nothing),
-            weights=np.zeros(0),
-            catalogue=catalogue,
-            tempering=Tempering.identity(2),
-        )
-        return blank.with_events(log)
-
-    def bags(self, pages: list[str], cores: int | None) -> list[Bags]:
-        """Return the terms of `pages`, in batches."""
-        encoder = self.encoder_for()
-        return parallel_map(type(encoder).bags, encoder, encoder.pieces(map(page_text, pages)), cores=cores)
-
-    def catalogued(self, parts: list[Bags]) -> Catalogue:
-        """Join batches of pages."""
-        features, positions = united([part.features for part in parts])
-        pairs = zip(parts, positions, strict=True)
-        matrices = [renumbered(part.matrix.tocsr(), at, len(features.keys)) for part, at in pairs]
-        return Catalogue(vstack(matrices, format="csr"), features, self.alpha, self.calibrate)
-
-    def describe(self) -> dict[str, str]:
-        """Return the lines that printing shows."""
-        shape = " x relative sqrt(catalogue frequency)" if self.calibrate else ""
-        return {
-            "likelihood": f"multinomial, on {self.describe_terms()}",
-            "classes": f"opened pages (bought x {self.purchase_weight:g}) against the rest, at even odds",
-            "word shares": f"Dirichlet({self.alpha:g}{shape})",
-            "calibration": "tempered by leave-one-out" if self.calibrate else "none: the textbook formula",
-        }
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ProfileFit(ProfilePosterior):
     """The posterior of `InterestProfiles`. ``expected`` is P(like)."""
-
-    model_class = InterestProfiles
 
     @property
     def events(self) -> pd.DataFrame:
@@ -223,9 +118,8 @@ class ProfileFit(ProfilePosterior):
         return Snapshot({"tempering": vars(self.tempering)}, groups)
 
     @classmethod
-    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
+    def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Rebuild what `snapshot` described."""
-        settings = snapshot.header["manifest"]["settings"]
         features = Features.from_arrays(snapshot.arrays("features"))
         matrix = sparse_from(snapshot.arrays("pages"), len(features.keys))
         users, items = (Ids.from_arrays(snapshot.arrays(group)) for group in ("users", "items"))
@@ -233,8 +127,112 @@ class ProfileFit(ProfilePosterior):
         return {
             "opened": _opened(users, items, events["user_code"], events["item_code"]),
             "weights": events["weight"],
-            "catalogue": Catalogue(matrix, features, settings["alpha"], settings["calibrate"]),
+            "catalogue": Catalogue(matrix, features, model.alpha, model.calibrate),
             "tempering": Tempering.from_settings(snapshot.header["tempering"]),
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class InterestProfiles(TextModel):
+    """Ranks pages by how much they resemble those that a customer opened.
+
+    Parameters
+    ----------
+    alpha : float
+        The prior's count for an average term.
+    ngrams, binary, tokenizer
+        As in `TextNaiveBayes`.
+    calibrate : bool
+        Centre the prior on the catalogue, leave a page's own words out of dislike when scoring it, and temper
+        by leave-one-out. False gives the textbook formula.
+    purchase_weight : float
+        How many browsed pages one bought page counts for.
+    """
+
+    fit_class = ProfileFit
+    alpha: float = 0.2
+    ngrams: int = 2
+    binary: bool = True
+    calibrate: bool = True
+    purchase_weight: float = 2.0
+    tokenizer: Tokenizer | None = None
+
+    def __post_init__(self) -> None:
+        require_positive("alpha", self.alpha)
+        require_positive("purchase_weight", self.purchase_weight)
+        require_choice("calibrate", self.calibrate, (True, False))
+        self.check_terms()
+
+    @classmethod
+    def textbook(cls, alpha: float = 1) -> Self:
+        """Return the classic model: counts of single tokens, with Laplace smoothing."""
+        return cls(alpha, ngrams=1, binary=False, calibrate=False, purchase_weight=1.0)
+
+    def fit(
+        self,
+        events: Any,
+        pages: Any,
+        *,
+        draws: int = 50,
+        chains: int = 2,
+        cores: int | None = None,
+        random_seed: Seed = None,
+        progressbar: bool = False,
+    ) -> "ProfileFit":
+        """Return the customers' profiles.
+
+        Parameters
+        ----------
+        events : DataFrame
+            Columns ``user``, ``item`` and optionally ``event``. Events that start with "buy", "bought",
+            "purchase", "order" or "购" are purchases. A page opened twice counts once.
+        pages : Series or dict
+            Text or HTML, indexed by item.
+        draws, chains, cores, random_seed, progressbar
+            As in `TextNaiveBayes.fit`.
+        """
+        run, log = Run.checked(draws, chains, random_seed), read_events(events)
+        items, texts = _read_pages(pages)
+        catalogue = self.catalogued(self.bags(texts, cores))
+        if catalogue.matrix.nnz == 0:
+            raise InputError("The pages hold no text. Pass a Series of text indexed by item.")
+        if (items.codes(log["item"].unique()) < 0).all():
+            raise InputError(
+                f"No event is about a page: events have items such as {quote_some(log['item'])} and pages "
+                f"{quote_some(items.labels)}. Index the pages by item."
+            )
+        users, nothing = Ids.encode(log["user"])[0], np.zeros(0, np.int32)
+        blank = ProfileFit(
+            model=self,
+            run=run,
+            cores=cores,
+            opened=_opened(users, items, nothing, nothing),
+            weights=np.zeros(0),
+            catalogue=catalogue,
+            tempering=Tempering.identity(2),
+        )
+        return blank.with_events(log)
+
+    def bags(self, pages: list[str], cores: int | None) -> list[Bags]:
+        """Return the terms of `pages`, in batches."""
+        encoder = self.encoder_for()
+        return parallel_map(type(encoder).bags, encoder, encoder.pieces(map(page_text, pages)), cores=cores)
+
+    def catalogued(self, parts: list[Bags]) -> Catalogue:
+        """Join batches of pages."""
+        features, positions = united([part.features for part in parts])
+        pairs = zip(parts, positions, strict=True)
+        matrices = [renumbered(part.matrix.tocsr(), at, len(features.keys)) for part, at in pairs]
+        return Catalogue(vstack(matrices, format="csr"), features, self.alpha, self.calibrate)
+
+    def describe(self) -> dict[str, str]:
+        """Return the lines that printing shows."""
+        shape = " x relative sqrt(catalogue frequency)" if self.calibrate else ""
+        return {
+            "likelihood": f"multinomial, on {self.describe_terms()}",
+            "classes": f"opened pages (bought x {self.purchase_weight:g}) against the rest, at even odds",
+            "word shares": f"Dirichlet({self.alpha:g}{shape})",
+            "calibration": "tempered by leave-one-out" if self.calibrate else "none: the textbook formula",
         }
 
 

@@ -37,6 +37,8 @@ class NaiveBayesFit(RatingFit):
     ranks come from draws of the tables, so the formula can fall outside its own interval.
     """
 
+    has_pointwise_likelihood = False
+
     scorer: LevelScorer
     tilt: Tilt = dataclasses.field(default_factory=Tilt)
 
@@ -167,13 +169,11 @@ class NaiveBayesFit(RatingFit):
         return snapshot
 
     @classmethod
-    def restored_fields(cls, snapshot: Snapshot) -> dict[str, Any]:
+    def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Return the ratings and their counts."""
-        ratings, weights = super().restored_fields(snapshot)["ratings"], snapshot.header["tempering"]
-        model: Any = cls.restored_model(snapshot.header["manifest"])
+        ratings, weights = super().restored_fields(snapshot, model)["ratings"], snapshot.header["tempering"]
         scorer = LevelScorer(model.counted(ratings).sides, weights and Tempering.from_settings(weights))
-        tilt = snapshot.header.get("tilt", {"lasting": 0.25, "fading": 0.0})  # that of format 1
-        return {"ratings": ratings, "scorer": scorer, "tilt": Tilt(**tilt)}
+        return {"ratings": ratings, "scorer": scorer, "tilt": Tilt(**snapshot.header["tilt"])}
 
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""

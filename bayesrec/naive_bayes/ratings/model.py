@@ -46,6 +46,8 @@ class NaiveBayesCF(Model):
     0.657034
     """
 
+    fit_class = NaiveBayesFit
+
     alpha: float = 1.0
     evidence: str = "both"
     calibrate: bool = True
@@ -168,9 +170,6 @@ class NaiveBayesCF(Model):
             "prior": f"Dirichlet, {self.alpha:g} {spread}",
             "tempering": "learnt by leave-one-out" if self.calibrate else "none",
         }
-
-
-NaiveBayesFit.model_class = NaiveBayesCF
 
 
 def _gathered(ratings: Any, client: Any) -> Ratings:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesrec.factor.conditionals.triangular import factorize, solve_lower, solve_upper
+from bayesrec.factor.kernels.triangular import factorize, solve_lower, solve_upper
 from bayesrec.factor.priors import LEVEL_SHAPE, SHRINKAGE_SHAPE
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.normal import normals
@@ -51,10 +51,10 @@ def draw_coefficients(
     cross: np.ndarray,
     precision: np.ndarray,
     shrinkage: np.ndarray,
-    carry: float,
+    relaxation: float,
     coefficients: np.ndarray,
 ) -> None:
-    """Redraw `coefficients` (covariates, size) one covariate at a time, overrelaxed by `carry`.
+    """Redraw `coefficients` (covariates, size) one covariate at a time, overrelaxed by `relaxation`.
 
     `gram` is XᵀX for the covariates X, and `cross` is Xᵀ times the rows. A covariate's coefficients
     have the prior precision ``shrinkage[covariate] * precision``.
@@ -72,10 +72,10 @@ def draw_coefficients(
             for column in range(size):
                 mean[column] -= overlap * coefficients[other, column]
         solve_upper(lower, deviation)
-        spread = np.sqrt((1.0 - carry * carry) / weight)
+        spread = np.sqrt((1.0 - relaxation * relaxation) / weight)
         for column in range(size):
-            fresh = (1.0 - carry) * mean[column] / weight + spread * deviation[column]
-            coefficients[covariate, column] = carry * coefficients[covariate, column] + fresh
+            fresh = (1.0 - relaxation) * mean[column] / weight + spread * deviation[column]
+            coefficients[covariate, column] = relaxation * coefficients[covariate, column] + fresh
 
 
 @kernel
@@ -101,13 +101,13 @@ def draw_shrinkage(
 
 
 @kernel
-def draw_gaussian(key: np.uint64, precision: np.ndarray, pull: np.ndarray) -> np.ndarray:
-    """Return a draw from the normal with this precision and the mean ``precision⁻¹ pull``."""
-    lower, result = precision.copy(), pull.copy()
+def draw_gaussian(key: np.uint64, precision: np.ndarray, weighted_mean: np.ndarray) -> np.ndarray:
+    """Return a draw from the normal with this precision and the mean ``precision⁻¹ weighted_mean``."""
+    lower, result = precision.copy(), weighted_mean.copy()
     factorize(lower)
     solve_lower(lower, result)
-    noise = _standard_normals(key, len(pull))
-    for entry in range(len(pull)):
+    noise = _standard_normals(key, len(weighted_mean))
+    for entry in range(len(weighted_mean)):
         result[entry] += noise[entry]
     solve_upper(lower, result)
     return result

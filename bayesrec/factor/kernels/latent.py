@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesrec.factor.conditionals.cutpoints import bounds, fill_cutpoints, gather_styles
+from bayesrec.factor.kernels.cutpoints import bounds, fill_cutpoints, gather_responses
 from bayesrec.runtime import normal
 from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.simd import LANES, Lanes, if_less, store
@@ -31,17 +31,17 @@ def draw_latent(
     scores: np.ndarray,
     anchor: int,
     center: float,
-    styles: np.ndarray,
+    responses: np.ndarray,
     latent: np.ndarray,
 ) -> None:
     """Draw each rating's latent value from its normal, truncated to its level (Albert and Chib, 1993)."""
-    length = styles.shape[1]
-    style, sizes = np.empty((length, LANES), np.float32), np.empty((length, LANES), np.float32)
+    length = responses.shape[1]
+    response, sizes = np.empty((length, LANES), np.float32), np.empty((length, LANES), np.float32)
     cutpoints, spill = np.empty((length + 1, LANES), np.float32), np.empty(STACK, np.float32)
     for group in range(first, last, LANES):
         count = min(LANES, last - group)
-        gather_styles(styles, group, count, style)
-        fill_cutpoints(style, anchor, center, sizes, cutpoints)
+        gather_responses(responses, group, count, response)
+        fill_cutpoints(response, anchor, center, sizes, cutpoints)
         for lane in range(count):
             end, noise = starts[group + lane + 1], sizes[length - 1, lane]
             for at in range(starts[group + lane], end, STACK):

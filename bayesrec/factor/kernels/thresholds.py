@@ -5,8 +5,8 @@ Eight users move at once. Arrays whose last axis is the lanes hold one of them i
 
 import numpy as np
 
-from bayesrec.factor.conditionals.cutpoints import bounds, fill_cutpoints, gather_styles
-from bayesrec.factor.conditionals.lane_solves import empty_system, factorize, solve_lower, solve_upper
+from bayesrec.factor.kernels.cutpoints import bounds, fill_cutpoints, gather_responses
+from bayesrec.factor.kernels.lane_solves import empty_system, factorize, solve_lower, solve_upper
 from bayesrec.runtime import normal
 from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.simd import LANES, Lanes, if_less, load, magnitude, splat, sqrt, store, total
@@ -99,7 +99,7 @@ def _fill_curvature(counts: np.ndarray, anchor: int, prior: tuple, system: np.nd
 
 
 @inline
-def _fill_style_slope(slopes: np.ndarray, anchor: int, sizes: np.ndarray, slope: np.ndarray) -> None:
+def _fill_response_slope(slopes: np.ndarray, anchor: int, sizes: np.ndarray, slope: np.ndarray) -> None:
     """Turn `slopes` in the standardised cutpoints into the `slope` in the log gaps."""
     noise_at = (len(sizes) - 1) * LANES
     sharpness, above, below = 1.0 / load(sizes, noise_at), splat(0.0), splat(0.0)
@@ -113,16 +113,16 @@ def _fill_style_slope(slopes: np.ndarray, anchor: int, sizes: np.ndarray, slope:
 
 
 @inline
-def _add_prior(style: np.ndarray, prior: tuple, slope: np.ndarray) -> Lanes:
+def _add_prior(response: np.ndarray, prior: tuple, slope: np.ndarray) -> Lanes:
     """Add the slope of the log prior to `slope`, and return the log prior."""
     precision, mean, _ = prior
     end, value = mean.size, splat(0.0)
     for row in range(0, end, LANES):
-        pull = splat(0.0)
+        weighted_mean = splat(0.0)
         for at in range(0, end, LANES):
-            pull += load(precision, row * len(mean) + at) * (load(style, at) - load(mean, at))
-        store(slope, row, load(slope, row) - pull)
-        value -= 0.5 * pull * (load(style, row) - load(mean, row))
+            weighted_mean += load(precision, row * len(mean) + at) * (load(response, at) - load(mean, at))
+        store(slope, row, load(slope, row) - weighted_mean)
+        value -= 0.5 * weighted_mean * (load(response, row) - load(mean, row))
     return value
 
 
@@ -136,16 +136,16 @@ def _drift_share(slope: np.ndarray, size: int) -> Lanes:
 
 
 @inline
-def _take_prior(priors: tuple, world: int, prior: tuple, lane: int) -> None:
+def _take_prior(priors: tuple, own_prior: int, prior: tuple, lane: int) -> None:
     (precisions, _, means), (precision, mean, gaps) = priors, prior
     for row in range(len(mean)):
-        mean[row, lane], gaps[row, lane] = means[world, row], np.exp(means[world, row])
+        mean[row, lane], gaps[row, lane] = means[own_prior, row], np.exp(means[own_prior, row])
         for column in range(len(mean)):
-            precision[row * len(mean) + column, lane] = precisions[world, row, column]
+            precision[row * len(mean) + column, lane] = precisions[own_prior, row, column]
 
 
 @kernel
-def draw_ordinal_styles(
+def draw_thresholds(
     key: np.uint64,
     first: int,
     last: int,
@@ -155,18 +155,18 @@ def draw_ordinal_styles(
     anchor: int,
     center: float,
     priors: tuple,
-    styles: np.ndarray,
+    responses: np.ndarray,
 ) -> None:
-    """Move ``styles[first:last]`` by one preconditioned Langevin step each, with a Metropolis correction.
+    """Move ``responses[first:last]`` by one preconditioned Langevin step each, with a Metropolis correction.
 
     The step is the Crank-Nicolson one, which is always accepted where the target is Gaussian with the
     guessed curvature. Its length is random, so nothing needs tuning.
 
-    `anchor` and `center` are the link's, and `priors` a StylePrior.
+    `anchor` and `center` are the link's, and `priors` a ResponsePrior.
     """
-    length, size, worlds = styles.shape[1], priors[2].shape[1], priors[1]
+    length, size, prior_of = responses.shape[1], priors[2].shape[1], priors[1]
     prior, taken = (_rows(size * size), _rows(size), _rows(size)), np.full(LANES, -1)
-    style, sizes, cutpoints, counts = _rows(length), _rows(length), _rows(length + 1), _rows(length + 1)
+    response, sizes, cutpoints, counts = _rows(length), _rows(length), _rows(length + 1), _rows(length + 1)
     system, move, steps, values = empty_system(size), _rows(size), _rows(1), _rows(1)
     sums, slopes, slope = np.empty((length, STACK), np.float32), _rows(length + 1), system[size]
     own_noise = np.empty(size + LANES, np.float32)
@@ -174,30 +174,30 @@ def draw_ordinal_styles(
         count = min(LANES, last - group)
         for lane in range(count):
             user = group + lane
-            if taken[lane] != worlds[user]:
-                taken[lane] = worlds[user]
-                _take_prior(priors, worlds[user], prior, lane)
+            if taken[lane] != prior_of[user]:
+                taken[lane] = prior_of[user]
+                _take_prior(priors, prior_of[user], prior, lane)
             _count_up_to_levels(starts[user], starts[user + 1], observed, counts, lane)
             for at in range(0, size, LANES):
                 store(own_noise, at, normal.normals(branch(key, user), 1 + at))
             for entry in range(size):
                 move[entry, lane] = own_noise[entry]
             steps[0, lane] = 0.02 + 1.3 * uniform(branch(key, user), 0)
-        gather_styles(styles, group, count, style)
+        gather_responses(responses, group, count, response)
         _fill_curvature(counts, anchor, prior, system)
         factorize(system, size)
         step, log_ratio = load(steps, 0), splat(0.0)
         jitter = sqrt(step * (2.0 - step))
         for proposed in range(2):
-            fill_cutpoints(style, anchor, center, sizes, cutpoints)
+            fill_cutpoints(response, anchor, center, sizes, cutpoints)
             for lane in range(count):
                 ratings, noise = (
                     (starts[group + lane], starts[group + lane + 1], observed, scores),
                     sizes[-1, lane],
                 )
                 values[0, lane] = _log_likelihood(ratings, cutpoints, lane, noise, (sums, slopes))
-            _fill_style_slope(slopes, anchor, sizes, slope)
-            log_ratio += (2 * proposed - 1) * (load(values, 0) + _add_prior(style, prior, slope))
+            _fill_response_slope(slopes, anchor, sizes, slope)
+            log_ratio += (2 * proposed - 1) * (load(values, 0) + _add_prior(response, prior, slope))
             solve_lower(system, size)
             drift = step * _drift_share(slope, size)
             if proposed:
@@ -211,11 +211,11 @@ def draw_ordinal_styles(
                 store(slope, at, load(move, at))
             solve_upper(system, size)
             for at in range(0, size * LANES, LANES):
-                moved = load(style, at) + load(slope, at)
-                store(style, at, if_less(magnitude(moved), _LOG_LIMIT, moved, 0.0))
+                moved = load(response, at) + load(slope, at)
+                store(response, at, if_less(magnitude(moved), _LOG_LIMIT, moved, 0.0))
                 log_ratio = if_less(magnitude(moved), _LOG_LIMIT, log_ratio, -np.inf)
         store(values, 0, log_ratio)
         for lane in range(count):
             if np.log(uniform(branch(key, group + lane), 1)) < values[0, lane]:
                 for entry in range(size):
-                    styles[group + lane, entry] = style[entry, lane]
+                    responses[group + lane, entry] = response[entry, lane]

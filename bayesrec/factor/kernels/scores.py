@@ -32,7 +32,7 @@ def score_ratings(
     first: int,
     last: int,
     starts: np.ndarray,
-    partners: np.ndarray,
+    neighbours: np.ndarray,
     users: np.ndarray,
     items: np.ndarray,
     factors: tuple,
@@ -42,10 +42,10 @@ def score_ratings(
     size = len(factors) + 1
     for user in range(first, last):
         for at in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-            ahead = partners[min(at + np.uint64(4 * _AHEAD), np.uint64(len(partners) - 1))] * size
+            ahead = neighbours[min(at + np.uint64(4 * _AHEAD), np.uint64(len(neighbours) - 1))] * size
             for line in range(0, size, 2 * LANES):
                 prefetch(items, ahead + line)
-            scores[at] = score(users, user * size, items, partners[at] * size, factors)
+            scores[at] = score(users, user * size, items, neighbours[at] * size, factors)
 
 
 @kernel
@@ -61,7 +61,7 @@ def score_pairs(
     first_column: int,
     scores: np.ndarray,
 ) -> None:
-    """Write each pair's score in each draw to ``scores[places[pair], first_column + draw]``.
+    """Add each pair's score in each draw to ``scores[places[pair], first_column + draw]``.
 
     `users` and `items` are (draws, rows, rank + 1), indexed by the given draws and slots.
     """
@@ -84,7 +84,7 @@ def score_pairs(
                 held[draw, pair] = score(users, user_at, items, item_at, factors)
         for pair in range(len(places)):
             for draw in range(count):
-                scores[np.uint64(places[pair]), np.uint64(first_column + block + draw)] = held[draw, pair]
+                scores[np.uint64(places[pair]), np.uint64(first_column + block + draw)] += held[draw, pair]
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The effects of one kind of occasion, their spread, and the user's bias, which they would hold in place."""
+"""The effects of one kind of group, their spread, and the user's bias, which they would hold in place."""
 
 import numpy as np
 
@@ -20,9 +20,9 @@ def add_effects(
     values: np.ndarray,
 ) -> None:
     """Add `sign` times their `effects` to the `values` of the ratings by users `first` to `last`."""
-    occasion_of = grouping[0]
+    group_of = grouping[0]
     for at in range(np.uint64(starts[first]), np.uint64(starts[last])):
-        values[at] += np.float32(sign) * effects[np.uint32(occasion_of[at])]
+        values[at] += np.float32(sign) * effects[np.uint32(group_of[at])]
 
 
 @kernel
@@ -38,16 +38,16 @@ def summarize(
     means: np.ndarray,
     variances: np.ndarray,
 ) -> None:
-    """Reduce each occasion to one observation of its effect: the mean residual, with its variance."""
-    occasion_of, firsts, counts = grouping
-    for occasion in range(firsts[first], firsts[last]):
-        means[occasion] = 0.0
+    """Reduce each group to one observation of its effect: the mean residual, with its variance."""
+    group_of, firsts, counts = grouping
+    for group in range(firsts[first], firsts[last]):
+        means[group] = 0.0
     for at in range(np.uint64(starts[first]), np.uint64(starts[last])):
-        means[np.uint32(occasion_of[at])] += latent[at] - scores[at]
+        means[np.uint32(group_of[at])] += latent[at] - scores[at]
     for user in range(first, last):
-        for occasion in range(firsts[user], firsts[user + 1]):
-            means[occasion] = means[occasion] / counts[occasion] + effects[occasion]
-            variances[occasion] = 1.0 / (counts[occasion] * roots[user] * roots[user])
+        for group in range(firsts[user], firsts[user + 1]):
+            means[group] = means[group] / counts[group] + effects[group]
+            variances[group] = 1.0 / (counts[group] * roots[user] * roots[user])
 
 
 @kernel
@@ -57,7 +57,7 @@ def draw_sd(
     """Return the effects' sd after a few Metropolis steps on its log, with the effects integrated out."""
     for attempt in range(_PROPOSALS):
         own_key = streams.branch(key, attempt)
-        # Anywhere from the spread that many full occasions would leave to that of the prior.
+        # Anywhere from the spread that many full groups would leave to that of the prior.
         step = 2.0 * count ** (-0.25 - 0.25 * streams.uniform(own_key, 0))
         proposal = sd * np.exp(step * streams.normal(own_key, 1))
         log_ratio = np.log(proposal / sd) - 0.5 * (proposal**2 - sd**2) / prior_scale**2
@@ -88,30 +88,30 @@ def draw_effects(
 ) -> None:
     """Draw each user's bias and effects as one block, and move `scores` with them. This uses up `means`."""
     firsts = grouping[1]
-    precisions, worlds, pulls = prior
+    precisions, prior_of, weighted_means = prior
     size = users.shape[1]
     noise = np.empty(LANES, np.float32)
     for user in range(first, last):
-        world, own_key = worlds[user], streams.branch(key, user)
-        prior_variance = sds[world] ** 2
-        precision, pull = np.float64(precisions[world, -1, -1]), np.float64(pulls[user, size - 1])
+        own_prior, own_key = prior_of[user], streams.branch(key, user)
+        prior_variance = sds[own_prior] ** 2
+        precision, weighted_mean = (
+            np.float64(precisions[own_prior, -1, -1]),
+            np.float64(weighted_means[user, size - 1]),
+        )
         for column in range(size):
-            pull -= precisions[world, -1, column] * users[user, column]
-        for occasion in range(firsts[user], firsts[user + 1]):
-            weight = 1.0 / (prior_variance + variances[occasion])
+            weighted_mean -= precisions[own_prior, -1, column] * users[user, column]
+        for group in range(firsts[user], firsts[user + 1]):
+            weight = 1.0 / (prior_variance + variances[group])
             precision += weight
-            pull += weight * means[occasion]
+            weighted_mean += weight * means[group]
         store(noise, 0, normal.normals(own_key, 0))
-        shift = pull / precision + noise[0] / np.sqrt(precision)
+        shift = weighted_mean / precision + noise[0] / np.sqrt(precision)
         users[user, size - 1] += shift
         for index in range(1, 1 + firsts[user + 1] - firsts[user]):
             if index % LANES == 0:
                 store(noise, 0, normal.normals(own_key, index))
-            occasion = firsts[user] + index - 1
-            share = prior_variance / (prior_variance + variances[occasion])
-            effect = (
-                share * (means[occasion] - shift)
-                + np.sqrt(share * variances[occasion]) * noise[index % LANES]
-            )
-            effects[occasion], means[occasion] = effect, shift + effect - effects[occasion]
+            group = firsts[user] + index - 1
+            share = prior_variance / (prior_variance + variances[group])
+            effect = share * (means[group] - shift) + np.sqrt(share * variances[group]) * noise[index % LANES]
+            effects[group], means[group] = effect, shift + effect - effects[group]
     add_effects(first, last, starts, grouping, means, 1.0, scores)

@@ -39,7 +39,7 @@ def _log_posterior(
 
 
 @kernel
-def draw_gaussian_styles(
+def draw_noise_scales(
     key: np.uint64,
     first: int,
     last: int,
@@ -47,25 +47,25 @@ def draw_gaussian_styles(
     observed: np.ndarray,
     scores: np.ndarray,
     prior: tuple,
-    styles: np.ndarray,
+    responses: np.ndarray,
     latent: np.ndarray,
 ) -> None:
-    """Move ``styles[first:last]`` by slice sampling (Neal, 2003); set `latent` to rating over amplitude.
+    """Move ``responses[first:last]`` by slice sampling (Neal, 2003); set `latent` to rating over amplitude.
 
     The ratings' sd and the amplitude move in turn, since the data bear on the two separately.
-    `prior` is a StylePrior.
+    `prior` is a ResponsePrior.
     """
-    precisions, worlds, means = prior
-    size = styles.shape[1]
+    precisions, prior_of, means = prior
+    size = responses.shape[1]
     for user in range(first, last):
         start, end, precision, mean = (
             starts[user],
             starts[user + 1],
-            precisions[worlds[user]],
-            means[worlds[user]],
+            precisions[prior_of[user]],
+            means[prior_of[user]],
         )
-        log_amplitude = np.float64(styles[user, 0]) if size > 1 else 0.0
-        log_sd, amplitude = log_amplitude + styles[user, size - 1], np.exp(log_amplitude)
+        log_amplitude = np.float64(responses[user, 0]) if size > 1 else 0.0
+        log_sd, amplitude = log_amplitude + responses[user, size - 1], np.exp(log_amplitude)
         ratings = end - start, amplitude, _error_moments(start, end, observed, scores, amplitude)
         height = _log_posterior(log_amplitude, log_sd, ratings, precision, mean)
         for turn in range(size):
@@ -80,8 +80,8 @@ def draw_gaussian_styles(
                     (log_amplitude, log_sd), height = proposal, reached
                     break
                 low, high = (move, high) if move < 0 else (low, move)
-        styles[user, 0] = log_amplitude
-        styles[user, size - 1] = log_sd - log_amplitude
+        responses[user, 0] = log_amplitude
+        responses[user, size - 1] = log_sd - log_amplitude
         inverse = np.float32(np.exp(-log_amplitude))
         for at in range(np.uint64(start), np.uint64(end)):
             latent[at] = observed[at] * inverse

@@ -1,4 +1,4 @@
-"""From eight users' styles, one in each lane, to their cutpoints and to the ends of their ratings' levels."""
+"""From eight users' responses, one in each lane, to their cutpoints and to the ends of their ratings' levels."""
 
 import numpy as np
 
@@ -9,21 +9,21 @@ from bayesrec.runtime.stacks import splat_stack
 
 
 @inline
-def gather_styles(styles: np.ndarray, first: int, count: int, style: np.ndarray) -> None:
-    """Copy the styles of `count` users to `style` (entries, lanes). The last user fills any spare lanes."""
+def gather_responses(responses: np.ndarray, first: int, count: int, response: np.ndarray) -> None:
+    """Copy the responses of `count` users to `response` (entries, lanes). The last user fills any spare lanes."""
     for lane in range(LANES):
-        for entry in range(len(style)):
-            style[entry, lane] = styles[np.uint64(first + min(lane, count - 1)), entry]
+        for entry in range(len(response)):
+            response[entry, lane] = responses[np.uint64(first + min(lane, count - 1)), entry]
 
 
 @inline
 def fill_cutpoints(
-    style: np.ndarray, anchor: int, center: float, sizes: np.ndarray, cutpoints: np.ndarray
+    response: np.ndarray, anchor: int, center: float, sizes: np.ndarray, cutpoints: np.ndarray
 ) -> None:
     """Fill in `sizes`, the gaps and then the noise sd, and the `cutpoints`, of which the last is infinite."""
-    n_gaps = len(style) - 1
-    for entry in range(len(style)):
-        store(sizes, entry * LANES, normal.exp(load(style, entry * LANES)))
+    n_gaps = len(response) - 1
+    for entry in range(len(response)):
+        store(sizes, entry * LANES, normal.exp(load(response, entry * LANES)))
     store(cutpoints, anchor * LANES, splat(center))
     for at in range(anchor * LANES, n_gaps * LANES, LANES):
         store(cutpoints, at + LANES, load(cutpoints, at) + load(sizes, at))

@@ -12,7 +12,6 @@ def ordinal_forecast(
     scores: np.ndarray,
     n_draws: int,
     slots: np.ndarray,
-    n_known: np.ndarray,
     cutpoints: np.ndarray,
     sharpness: np.ndarray,
     levels: np.ndarray,
@@ -25,18 +24,15 @@ def ordinal_forecast(
     slots : int array (pairs,)
         Each pair's user, in `cutpoints` and `sharpness`.
     cutpoints : float32 array (users, levels - 1, padded draws)
-    sharpness : float32 array (users, kinds of occasion + 1, padded draws)
-        The inverse noise sd, for each number of known effects; the others are integrated out.
+    sharpness : float32 array (users, padded draws)
+        The inverse noise sd.
     by_draw : float32 array (pairs, levels, padded draws), or empty
         Receives the probabilities in each draw.
     """
     width, top = scores.shape[1], len(levels) - 1
     probabilities, sums = np.empty((len(scores), top + 1)), np.empty((top + 1, LANES), np.float32)
     for pair in range(len(scores)):
-        cuts_at, sharpness_at = (
-            slots[pair] * top * width,
-            (sharpness.shape[1] * slots[pair] + n_known[pair]) * width,
-        )
+        cuts_at, sharpness_at = slots[pair] * top * width, slots[pair] * width
         for level in range(top + 1):
             store(sums, level * LANES, splat(0.0))
         for at in range(0, width, LANES):

@@ -1,4 +1,4 @@
-"""The sums that a row's regression needs: its partners' Gram matrix, and their products with its targets.
+"""The sums that a row's regression needs: its neighbours' Gram matrix, and their products with its targets.
 
 They are kept as a flat run of vectors, in whatever order is quickest to compute. `entries` says which entry
 of the regression's system each number is.
@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayesrec.factor.batches import MEMBERS, N_MEMBERS
+from bayesrec.factor.kernels.batches import MEMBERS, N_MEMBERS
 from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.simd import LANES, aligned_zeros, load, load_one, padded, prefetch, splat, store
 from bayesrec.runtime.stacks import (
@@ -22,8 +22,8 @@ from bayesrec.runtime.stacks import (
     stacked,
 )
 
-_CHUNK = 64  # partners that stay in the first-level cache while every tile passes over them
-_AHEAD = _CHUNK  # partners that are fetched before they are needed; a chunk is read a block at a time
+_CHUNK = 64  # neighbours that stay in the first-level cache while every tile passes over them
+_AHEAD = _CHUNK  # neighbours that are fetched before they are needed; a chunk is read a block at a time
 _PANEL = (_CHUNK + 2) * LANES  # eight columns of a chunk; not a power of two, which would clash in the cache
 # The panels hold the current block of columns swapped, the roots, the biases times those, then every block.
 _ROOTS, _BIASES, _FIRST_BLOCK = _PANEL, 2 * _PANEL, 3 * _PANEL
@@ -131,15 +131,15 @@ def _tile(panels: np.ndarray, lines: int, columns: int, count: int) -> tuple:
 
 
 @inline
-def _stage(regressors: tuple, partners: np.ndarray, start: int, count: int, scratch: tuple) -> None:
-    """Note where `count` partners' factors are, and their roots and biases. A blank fills the last stack."""
+def _stage(regressors: tuple, neighbours: np.ndarray, start: int, count: int, scratch: tuple) -> None:
+    """Note where `count` neighbours' factors are, and their roots and biases. A blank fills the last stack."""
     (factors, extras, _), (panels, sources) = regressors, scratch
     for slot in range(count):
-        partner = np.int64(partners[np.uint64(start + slot)])
-        root = load_one(extras, 2 * partner)
+        neighbour = np.int64(neighbours[np.uint64(start + slot)])
+        root = load_one(extras, 2 * neighbour)
         store(panels, _ROOTS + slot * LANES, root)
-        store(panels, _BIASES + slot * LANES, root * load_one(extras, 2 * partner + 1))
-        sources[slot] = partner * factors.shape[1]
+        store(panels, _BIASES + slot * LANES, root * load_one(extras, 2 * neighbour + 1))
+        sources[slot] = neighbour * factors.shape[1]
     store(panels, _ROOTS + count * LANES, splat(0.0))
     sources[np.uint64(count)] = factors.size - factors.shape[1]
 
@@ -148,8 +148,8 @@ def _stage(regressors: tuple, partners: np.ndarray, start: int, count: int, scra
 def _add_products(
     sums: np.ndarray, lanes: int, factors: np.ndarray, later: tuple, count: int, scratch: tuple
 ) -> None:
-    """Add the Gram matrix of the staged partners, copying them to the panels on the way."""
-    (partners, ahead), (panels, sources) = later, scratch
+    """Add the Gram matrix of the staged neighbours, copying them to the panels on the way."""
+    (neighbours, ahead), (panels, sources) = later, scratch
     width, zero, at = factors.shape[1], splat_stack(0.0), 0
     for left in range(width - LANES, -1, -LANES):
         own, turn = _FIRST_BLOCK + left // LANES * _PANEL, ahead + left // LANES % DEPTH
@@ -168,7 +168,7 @@ def _add_products(
             )
             store(panels, own + slot * LANES, columns)
             store(panels, slot * LANES, _swapped(columns))
-            prefetch(factors, partners[np.uint64(turn + slot)] * width + left)
+            prefetch(factors, neighbours[np.uint64(turn + slot)] * width + left)
         _add_to_members(sums, lanes, at, tile)
         at += len(tile) * LANES
         for other in range(own + _PANEL, _FIRST_BLOCK + width // LANES * _PANEL, _PANEL):
@@ -184,7 +184,7 @@ def _add_products(
 def _add_targets(
     sums: np.ndarray, lane: int, width: int, ratings: tuple, targets: np.ndarray, panels: np.ndarray
 ) -> None:
-    """Add one row's targets, less the biases of the partners in `panels`, times those partners."""
+    """Add one row's targets, less the biases of the neighbours in `panels`, times those neighbours."""
     positions, placed, count, step = ratings
     zero, line = splat_stack(0.0), (lane + 1) * sums.shape[1] - width - LANES
     for left in range(0, width, _STRIP):
@@ -228,19 +228,19 @@ def add_segment(
 ) -> tuple[int, int]:
     """Add a segment to the `sums` (lanes, sums) of its rows.
 
-    `listed` and `placed` say where it starts in the batches' partners and positions. Returns where it ends.
+    `listed` and `placed` say where it starts in the batches' neighbours and positions. Returns where it ends.
     """
-    _, _, segments, partners, positions = batches
+    _, _, segments, neighbours, positions = batches
     lanes, end = np.uint64(segments[segment, 0]), listed + segments[segment, 1]
     n_members, width = N_MEMBERS[lanes], regressors[0].shape[1]
     while listed < end:
         count = min(_CHUNK, end - listed)
         # These are read in bursts, too far apart for the processor to see a stream.
         for at in range(0, count * n_members, 2 * LANES):
-            prefetch(partners, listed + at + 6 * _CHUNK)
+            prefetch(neighbours, listed + at + 6 * _CHUNK)
             prefetch(positions, placed + at + 12 * _CHUNK)
-        _stage(regressors, partners, listed, count, scratch)
-        _add_products(sums, lanes, regressors[0], (partners, listed + _AHEAD), count, scratch)
+        _stage(regressors, neighbours, listed, count, scratch)
+        _add_products(sums, lanes, regressors[0], (neighbours, listed + _AHEAD), count, scratch)
         for member in range(n_members):
             ratings = positions, placed + member, count, n_members
             _add_targets(sums, MEMBERS[lanes, np.uint64(member)], width, ratings, targets, scratch[0])

@@ -1,0 +1,247 @@
+"""What the likelihoods share: each user's response parameters, pooled over users."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bayesrec.data.scale import Scale
+from bayesrec.factor.covariates import Covariates
+from bayesrec.factor.design import Design
+from bayesrec.factor.draws import PopulationDraws
+from bayesrec.factor.kernels import population
+from bayesrec.factor.parts import Part, Unknown
+from bayesrec.factor.priors import FIXED, FactorPriors
+from bayesrec.factor.sweep import Arrays, Chain, Step
+from bayesrec.factor.trace import Trace, as_kept, empirical_prior
+from bayesrec.posterior.model import Run
+from bayesrec.posterior.storage import Groups, Snapshot
+from bayesrec.rating.prediction import Forecast
+from bayesrec.rating.predictive import Predictive
+
+
+class Latent(NamedTuple):
+    """Pairs on the latent scale, with `n_draws` draws padded to whole vectors.
+
+    Attributes
+    ----------
+    scores : float32 array (pairs, padded draws)
+    slots : int array (pairs,)
+        Each pair's entry in the next two.
+    sizes : float32 array (slots, response parameters, padded draws)
+        The user's response parameters, not in logs.
+    sds : float32 array (slots, padded draws)
+        Of the noise and the unknown effects together.
+    """
+
+    scores: np.ndarray
+    n_draws: int
+    slots: np.ndarray
+    sizes: np.ndarray
+    sds: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Likelihood(Part):
+    """A rating is a function of its latent score plus normal noise.
+
+    A user's response parameters are the logs of the gaps between their thresholds, or of their amplitude, and
+    last the log of their noise sd. The first `n_personal` differ between users, with a normal population.
+    """
+
+    name: str = "responses"
+    user_noise: bool
+    center: float = 0.0
+    priors: FactorPriors = field(default_factory=FactorPriors)
+    responses: Any = None
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the response parameters."""
+        raise NotImplementedError
+
+    @property
+    def n_personal(self) -> int:
+        """How many leading response parameters differ between users."""
+        return len(self.labels) - 1 + self.user_noise
+
+    def mean_prior(self) -> np.ndarray:
+        """Return the means and sds (2, parameters) of the normal prior on the population's mean."""
+        raise NotImplementedError
+
+    def forecast(self, latent: Latent, scale: Scale) -> Forecast:
+        """Return expected ratings, their draws and the predictive."""
+        raise NotImplementedError
+
+    def expected_draws(self, latent: Latent, scale: Scale) -> np.ndarray:
+        """Return the expected ratings, of shape (pairs, draws)."""
+        raise NotImplementedError
+
+    def draw_predictive(self, latent: Latent, scale: Scale) -> Predictive:
+        """Return the next rating's distribution given each draw."""
+        raise NotImplementedError
+
+    def rating_unit(self, scale: Scale) -> np.ndarray:
+        """Return the typical user's ratings per unit of latent score, of shape (draws,)."""
+        raise NotImplementedError
+
+    def parameters(self, scale: Scale) -> Arrays:
+        """Return the typical noise sd in ratings, and the sd of users' log noise."""
+        means = self.responses.coefficients[:, 0].astype(np.float64)
+        found = {"noise_sd": np.exp(means[:, -1]) * self.rating_unit(scale)}
+        if self.user_noise:
+            contrast = self.noise_contrast(means)
+            solved = np.linalg.solve(self.responses.precisions, contrast[:, :, None])[:, :, 0]
+            found["user_noise_spread"] = np.sqrt((contrast * solved).sum(axis=1))
+        return found
+
+    def noise_contrast(self, means: np.ndarray) -> np.ndarray:
+        """Return the slope (draws, parameters) of a user's log noise, in ratings, in their parameters."""
+        return np.ones_like(means)
+
+    def latent(
+        self, users: np.ndarray, draws: np.ndarray, scores: np.ndarray, unknown: list[Unknown]
+    ) -> Latent:
+        """Join `scores` with their users' response parameters and the `unknown` effects."""
+        distinct, slots = np.unique(users, return_inverse=True)
+        for effect in unknown:
+            slots = 2 * slots + effect.pairs
+        kinds, first, slots = np.unique(slots, return_index=True, return_inverse=True)
+        sizes = np.zeros((len(kinds), len(self.labels), scores.shape[1]), np.float32)
+        sizes[:, :, : len(draws)] = self.responses.take(distinct[kinds >> len(unknown)], draws).transpose(
+            1, 2, 0
+        )
+        variances = np.exp(sizes, out=sizes)[:, -1] ** 2
+        for effect in unknown:
+            variances[effect.pairs[first], : len(draws)] += effect.variances
+        return Latent(scores, len(draws), slots, sizes, np.sqrt(variances))
+
+    def with_draws(self, design: Design, run: Run, draws: Arrays) -> Self:
+        """Keep the population."""
+        covariates = Covariates.constant(np.isin(np.arange(design.users.n_ids), design.users.codes))
+        return replace(self, responses=PopulationDraws.of(self.name, draws, covariates, run))
+
+    def folded_in(self, design: Design, redrawn: list[Arrays]) -> Self:
+        """Replace the parameters of the users who were redrawn."""
+        rows = [part["responses_rows"] for part in redrawn]
+        return replace(self, responses=self.responses.with_copies(design.users, rows))
+
+    def twin_parameters(self) -> Any:
+        """Add the population to the current PyMC model, and return the users' personal parameters."""
+        import pymc as pm
+
+        from bayesrec.factor.twin import wishart_root
+
+        size = self.n_personal
+        pm.modelcontext(None).add_coord("style", self.labels[:size])
+        root = wishart_root("style_precision", np.full(size, self.priors.style_sd**2), self.priors)
+        mean = pm.Normal("style_mean", *self.mean_prior()[:, :size], dims="style")
+        return mean + pm.Normal("style_offset", dims=("user", "style")) @ root
+
+    def traced(self, trace: Trace, rows: np.ndarray) -> Self:
+        """Return this likelihood with users' parameters `rows`, and their population as the trace has it."""
+        size, means = self.n_personal, rows.mean(axis=1, keepdims=True)
+        precisions = np.tile(FIXED * np.eye(rows.shape[2]), (len(rows), 1, 1))
+        if "style_mean" in trace and "style_precision" in trace:
+            means[:, 0, :size], precisions[:, :size, :size] = trace["style_mean"], trace["style_precision"]
+        elif size:
+            means[:, :, :size], precisions[:, :size, :size] = empirical_prior(rows[:, :, :size])
+        return self.with_draws(
+            trace.design, trace.run, as_kept(self.name, trace.design.users, rows, means, precisions)
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """Return the fields that are plain numbers."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return super().settings() | {
+            name: value for name, value in values.items() if isinstance(value, int | float)
+        }
+
+    def groups(self) -> Groups:
+        """Return the arrays to save."""
+        return {f"draws_of_{self.name}": self.responses.variables()}
+
+    @classmethod
+    def restored(cls, snapshot: Snapshot, run: Run, **settings: Any) -> Self:
+        """Undo `settings` and `groups`."""
+        found = cls(**settings, responses=PopulationDraws.restored(settings["name"], snapshot, run))
+        if found.responses.size != len(found.labels):
+            raise ValueError("its draws don't fit together")
+        return found
+
+
+class ResponsePrior(NamedTuple):
+    """The personal parameters' precisions (copies, n, n), each user's copy, and the means (copies, n)."""
+
+    precisions: np.ndarray
+    prior_of: np.ndarray
+    means: np.ndarray
+
+    @classmethod
+    def of(cls, n_users: int, means: np.ndarray, precisions: np.ndarray, n_personal: int) -> Self:
+        """Give each of `n_users` users a copy for each of `means` (copies, 1, size) and `precisions`."""
+        return cls(
+            np.ascontiguousarray(precisions[:, :n_personal, :n_personal], np.float64),
+            np.tile(np.arange(len(means)), n_users),
+            np.ascontiguousarray(means[:, 0, :n_personal], np.float64),
+        )
+
+
+class ResponseStep(Step):
+    """Draws the population of response parameters. Subclasses draw users' own, and the latent ratings."""
+
+    def __init__(self, chain: Chain, likelihood: Any, observed: np.ndarray, initial: np.ndarray) -> None:
+        design, size, sd = chain.design, likelihood.n_personal, likelihood.priors.style_sd
+        self.likelihood, n_users = likelihood, len(design.users.codes)
+        if chain.draws is None:
+            personal = np.arange(len(initial)) < size
+            self.rows = np.float32(
+                initial + sd * personal * chain.random.standard_normal((n_users, len(initial)))
+            )
+            self.means, self.precisions = (
+                initial[None, None].copy(),
+                np.diag(np.where(personal, sd**-2, FIXED))[None],
+            )
+        else:
+            stored = likelihood.responses
+            self.rows = stored.side_by_side(design.users.codes, chain.draws)
+            self.means, self.precisions = stored.coefficients[chain.draws], stored.precisions[chain.draws]
+        super().__init__(
+            chain,
+            responses_rows=self.rows,
+            responses_coefficients=self.means[0],
+            responses_precision=self.precisions[0],
+        )
+        self.by_id = {"responses_rows": design.users}
+        self.ratings = design.starts, observed, chain.scores
+
+    @property
+    def prior(self) -> ResponsePrior:
+        """The population, as the kernels read it."""
+        n_users = len(self.chain.design.users.codes)
+        return ResponsePrior.of(n_users, self.means, self.precisions, self.likelihood.n_personal)
+
+    def draw_users(self, first: int, last: int) -> None:
+        """Draw the response parameters and latent ratings of users `first` to `last`, given their scores."""
+        raise NotImplementedError
+
+    def draw(self) -> None:
+        """Draw the population's precision and mean, and bring the users' weights up to date."""
+        chain, priors, size, count = (
+            self.chain,
+            self.likelihood.priors,
+            self.likelihood.n_personal,
+            len(self.rows),
+        )
+        if chain.learns and size:
+            mean = self.means[0, 0, :size]
+            deviations = self.rows[:, :size] - mean
+            degrees, inverse_scale = priors.wishart(np.full(size, priors.style_sd**2))
+            scatter = inverse_scale + deviations.T @ deviations
+            precision = population.draw_wishart(chain.key("response precision"), degrees + count, scatter)
+            prior_mean, prior_sd = self.likelihood.mean_prior()[:, :size]
+            weighted = precision @ deviations.sum(axis=0) + (prior_mean - mean) / prior_sd**2
+            key = chain.key("response mean")
+            mean += population.draw_gaussian(key, count * precision + np.diag(prior_sd**-2), weighted)
+            self.precisions[0, :size, :size] = precision
+        np.exp(-self.rows[:, -1], out=chain.roots)
