@@ -1,4 +1,4 @@
-"""What an embedding's prior mean is linear in: a constant, implicit feedback (who rated what) and features."""
+"""What an embedding's prior mean is linear in: a constant, implicit feedback and features."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -109,7 +109,7 @@ class Covariates:
         counts: np.ndarray,
         cores: int | None = 1,
     ) -> Self:
-        """Build them from `feedback` (rows, neighbours) and rows' `counts`. No `loadings`, no feedback prior."""
+        """Build them from rows' `counts` and, given `loadings`, from `feedback` (rows, neighbours)."""
         has_ratings = counts > 0
         table = np.empty((len(has_ratings), 0)) if features is None else features.matrix
         sources = np.empty(0, np.int64) if features is None else np.asarray(features.sources)

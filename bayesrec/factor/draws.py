@@ -128,7 +128,7 @@ class PopulationDraws:
 
     @classmethod
     def of(cls, name: str, draws: dict[str, np.ndarray], covariates: Covariates, run: Run) -> Self:
-        """Wrap a chain's kept arrays, and fill in the rows without ratings from their features and the prior."""
+        """Wrap a chain's kept arrays, and fill in the rows without ratings from the prior."""
         rows, shared = draws[f"{name}_rows"], (draws[f"{name}_coefficients"], draws[f"{name}_precision"])
         found, codes = (
             cls(Patched.of(rows), *shared, covariates, _prior_key(run, name)),

@@ -106,7 +106,7 @@ class FactorFit(RatingFit):
         return shortlist(self, self.users, block, n, n_sds)
 
     def folded_in(self, merged: Ratings, new: Ratings) -> Self:
-        """Redraw the users in `new`, and its items that the sampler never saw along with all who rated those."""
+        """Redraw the users in `new`, its items that the sampler never saw, and all who rated those."""
         users, items = np.zeros(merged.n_users, bool), np.zeros(merged.n_items, bool)
         users[merged.user_codes[-len(new) :]] = items[merged.item_codes[-len(new) :]] = True
         items[np.flatnonzero(self.items.covariates.was_rated)] = False

@@ -80,7 +80,7 @@ class Term(Part):
         raise NotImplementedError
 
     def twin(self, design: Design) -> Any:
-        """Add this term's variables to the current PyMC model, and return its share of each rating's score."""
+        """Add this term's variables to the current PyMC model, and return its share of each score."""
         raise NotImplementedError
 
     def scales(self) -> Arrays:

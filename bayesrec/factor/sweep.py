@@ -125,7 +125,7 @@ class Chain:
         self.likelihood.draw_users(first, last)
 
     def shares(self, work: np.ndarray) -> list[tuple[int, int]]:
-        """Cut tasks into ranges for threads to take in turn, given the running total of `work`, in ratings."""
+        """Cut tasks into ranges for threads to take in turn, given their cumulative `work` in ratings."""
         # Waking a thread costs about 5,000 ratings. Shares shrink, so that threads finish close together.
         n_threads = max(1, min(self.pool.size, int(work[-1]) // 5_000))
         rounds = min(1 + int(work[-1]) // (60_000 * n_threads), 12) if n_threads > 1 else 1

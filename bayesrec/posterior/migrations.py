@@ -37,7 +37,7 @@ def migrated_checkpoint(snapshot: Snapshot, folder: Path) -> Snapshot:
 
 
 def _factor_parts(snapshot: Snapshot) -> None:
-    """List the likelihood and the terms. Format 1 had no amplitudes, and wrote days even if there were none."""
+    """List the likelihood and the terms. Format 1 had no amplitudes, and wrote even empty days."""
     link, groups = snapshot.header.pop("link"), snapshot.groups
     groups["draws_of_responses"] = groups.pop("draws_of_styles")
     likelihood = {"name": "responses", "user_noise": link["user_noise"], "center": link["center"]}

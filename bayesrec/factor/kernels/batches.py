@@ -1,5 +1,7 @@
 """Rows in batches of eight, with the neighbours that rows of a batch have in common listed once.
 
+A row is a user or an item. Its neighbours are the items that it rated, or the users who rated it.
+
 A neighbour adds the same outer product to the Gram matrix of every row that has it, and rows with many
 ratings overlap a lot. So a batch's ratings are cut into *segments*: a set of its rows, and neighbours that
 all of those have. A segment is summed once for all its rows.
@@ -46,7 +48,7 @@ class Batches(NamedTuple):
 
     @classmethod
     def of(cls, starts: np.ndarray, neighbours: np.ndarray, positions: np.ndarray, n_neighbours: int) -> Self:
-        """Batch rows, of which row r has the ratings ``starts[r]:starts[r + 1]``, with distinct neighbours."""
+        """Batch rows. Row r has the ratings ``starts[r]:starts[r + 1]``, with distinct neighbours."""
         rows, count = np.argsort(-np.diff(starts), kind="stable"), len(neighbours)
         most_segments = len(rows) + int(count / _LEAST_NEIGHBOURS[3])
         batches = cls(

@@ -1,4 +1,4 @@
-"""From eight users' responses, one in each lane, to their cutpoints and to the ends of their ratings' levels."""
+"""From eight users' response parameters, one user in each lane, to their cutpoints."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bayesrec.runtime.stacks import splat_stack
 
 @inline
 def gather_responses(responses: np.ndarray, first: int, count: int, response: np.ndarray) -> None:
-    """Copy the responses of `count` users to `response` (entries, lanes). The last user fills any spare lanes."""
+    """Copy `count` users' parameters to `response` (entries, lanes). The last fills any spare lanes."""
     for lane in range(LANES):
         for entry in range(len(response)):
             response[entry, lane] = responses[np.uint64(first + min(lane, count - 1)), entry]

@@ -132,7 +132,7 @@ def _tile(panels: np.ndarray, lines: int, columns: int, count: int) -> tuple:
 
 @inline
 def _stage(regressors: tuple, neighbours: np.ndarray, start: int, count: int, scratch: tuple) -> None:
-    """Note where `count` neighbours' factors are, and their roots and biases. A blank fills the last stack."""
+    """Note where `count` neighbours' factors are, and their roots and biases. A blank pads them."""
     (factors, extras, _), (panels, sources) = regressors, scratch
     for slot in range(count):
         neighbour = np.int64(neighbours[np.uint64(start + slot)])

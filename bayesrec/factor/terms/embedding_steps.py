@@ -76,7 +76,7 @@ class EmbeddingStep(Step):
         )
 
     def draw(self) -> None:
-        """Regress what the other terms leave of the latent ratings. The next sweep brings scores up to date."""
+        """Regress what the other terms leave of the latent ratings. This uses up the scores."""
         chain = self.chain
         targets = chain.scores if chain.others else chain.latent
 

@@ -32,7 +32,7 @@ def group_keys(name: str, users: np.ndarray, times: np.ndarray | None) -> np.nda
 
 
 class Grouping(NamedTuple):
-    """A design's groups: each rating's, each user's range ``starts[u]:starts[u + 1]``, their sizes and keys."""
+    """Each rating's group, each user's range ``starts[u]:starts[u + 1]`` of groups, their sizes and keys."""
 
     of_rating: np.ndarray
     starts: np.ndarray
