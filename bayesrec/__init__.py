@@ -20,8 +20,9 @@ _HOMES = {
     "evaluate": "evaluation",
     "load": "loading",
     "loo": "evaluation",
+    "read_events": "data.readers",
     "read_features": "data.readers",
-    "read_ratings": "data.readers",
+    "read_ratings": "data.ratings",
     "tokenize": "naive_bayes.tokens",
     "write_report": "report.page",
 }

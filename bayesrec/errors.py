@@ -1,6 +1,6 @@
 """What bayesrec raises and warns about."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 
@@ -17,11 +17,16 @@ class Keyword(NamedTuple):
 class Message(Exception):
     """A message whose arguments are its parts: text, and keywords that each interface spells its own way.
 
+    A part may also be a tuple of parts, or another message.
+
     Examples
     --------
     >>> str(InputError("Pass ", Keyword("missing", 99), " or ", Keyword("levels"), "."))
     'Pass missing=99 or levels=.'
     """
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*_flattened(parts))
 
     @property
     def parameters(self) -> list[str]:
@@ -34,6 +39,14 @@ class Message(Exception):
 
     def __str__(self) -> str:
         return self.spelled(str)
+
+
+def _flattened(parts: tuple) -> Iterator[object]:
+    for part in parts:
+        if isinstance(part, Message) or type(part) is tuple:
+            yield from _flattened(part.args if isinstance(part, Message) else part)
+        else:
+            yield part
 
 
 class InputError(Message, ValueError):

@@ -57,7 +57,7 @@ class HoldingOut:
             )
         if self.test is None:
             return source, None
-        return source, inputs.ratings_in(self.test, reading, source.ratings.scale)
+        return source, inputs.ratings_in(self.test, reading, source.ratings)
 
 
 def evaluate(

@@ -43,7 +43,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
-        with plain_messages(flags=True):
+        with plain_messages(set(given)):
             paths = {name: value for name, value in given.items() if isinstance(value, Path)}
             for name in _OUTPUTS:
                 if name in paths:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
     from bayesrec.data.ids import Ids
     from bayesrec.data.ratings import Ratings
-    from bayesrec.data.scale import Scale
 
 
 def file_keywords(files: Files) -> dict[str, Any]:
@@ -33,35 +32,38 @@ def pair_columns(reading: Reading) -> dict[str, Any]:
     return {"user": column(reading.user_column), "item": column(reading.item_column), "time": time}
 
 
-def ratings_in(path: Path, reading: Reading, scale: "Scale | None" = None) -> "Ratings":
-    """Read ratings, on a fit's `scale` if they are to test or update it."""
-    from bayesrec.data.readers import read_ratings
+def ratings_in(path: Any, reading: Reading, train: "Ratings | None" = None) -> "Ratings":
+    """Read ratings, like a fit's `train` ratings if they are to test or update it."""
+    from bayesrec.data.ratings import ratings_like, read_ratings
 
-    return read_ratings(
-        path,
-        **pair_columns(reading),
-        **_rating_keywords(reading, scale),
-        **file_keywords(reading),
-        rating=reading.rating_column,
-        layout=reading.layout,
-    )
+    options = pair_columns(reading) | file_keywords(reading)
+    options |= {"rating": reading.rating_column, "layout": reading.layout}
+    options |= {"missing": reading.missing or None, "duplicates": reading.duplicates}
+    if train is not None:
+        return ratings_like(train, path, **options)
+    options |= {"context": reading.context_column, "weight": reading.weight_column}
+    try:
+        levels = reading.levels and [float(level) for level in reading.levels.split(",")]
+    except ValueError:
+        raise InputError(f"--levels takes numbers such as 1,2,3,4,5, not {reading.levels!r}.") from None
+    return read_ratings(path, **options, assigned=reading.assigned_column, levels=levels)
 
 
-def new_ratings_in(path: Path, reading: Reading, scale: "Scale", users: list[str] | None) -> "Ratings":
+def new_ratings_in(path: Path, reading: Reading, train: "Ratings", users: list[str] | None) -> "Ratings":
     """Read ratings to add to a fit. A table of only items and ratings is one user's."""
-    from bayesrec.data.building import ratings_from_table
-    from bayesrec.data.tables import read_table
+    from bayesrec.data.readers.tables import read_table
 
     if reading.layout != "long":
-        return ratings_in(path, reading, scale)
+        return ratings_in(path, reading, train)
     table = read_table(path, **file_keywords(reading))
-    columns = pair_columns(reading) | {"rating": reading.rating_column}
     if len(table.names) == 2:
         if users and len(users) > 1:
             raise table.error("it has no column of users, so it holds one user's ratings. Give one --user.")
         table = dataclasses.replace(table, frame=table.frame.assign(user=users[0] if users else "newcomer"))
-        columns = {"user": 2, "time": False}
-    return ratings_from_table(table, columns, **_rating_keywords(reading, scale))
+        reading = Reading(
+            user_column="2", no_times=True, missing=reading.missing, duplicates=reading.duplicates
+        )
+    return ratings_in(table, reading, train)
 
 
 def features_in(modelling: Modelling, reading: Reading) -> dict[str, Any]:
@@ -91,16 +93,15 @@ def with_titles(table: "pd.DataFrame", titles: "pd.Series | None") -> "pd.DataFr
     """Return `table` with a title beside each item that has one."""
     if titles is None:
         return table
-    from bayesrec.data.ids import Ids, quote_some
+    from bayesrec.data.ids import quote_some, titles_of
 
-    codes = Ids.from_labels(titles.index).codes(table["item"])
-    if len(codes) and codes.max() < 0:
+    found = titles_of(table["item"], titles)
+    if len(found) and found.isna().all():
         note(
             f"Warning: none of these items has a title in --items, whose ids are {quote_some(titles.index)}. "
             "If that is the wrong column, name the right one with --id-column."
         )
     table = table.copy()
-    found = titles.reset_index(drop=True).reindex(codes)
     table.insert(table.columns.tolist().index("item") + 1, "title", found.to_numpy())
     return table
 
@@ -137,21 +138,11 @@ def warn_of_unknown_offers(items: "Ids", offered: dict[str, Any]) -> None:
         warn_of_unknown(items, given["item"] if given.ndim == 2 else given, "item", f"--{name}")
 
 
-def _rating_keywords(reading: Reading, scale: "Scale | None") -> dict[str, Any]:
-    levels: Any = scale
-    if scale is None and reading.levels is not None:
-        try:
-            levels = [float(level) for level in reading.levels.split(",")]
-        except ValueError:
-            raise InputError(f"--levels takes numbers such as 1,2,3,4,5, not {reading.levels!r}.") from None
-    return {"levels": levels, "missing": reading.missing or None, "duplicates": reading.duplicates}
-
-
 def _items_or_pairs(path: Path, encoding: str) -> Any:
     import pandas as pd
 
-    from bayesrec.data.cells import id_column
-    from bayesrec.data.tables import read_table
+    from bayesrec.data.readers.cells import id_column
+    from bayesrec.data.readers.tables import read_table
 
     table = read_table(path, encoding=encoding, content="prose")  # an id may hold spaces
     if len(table.names) == 1:

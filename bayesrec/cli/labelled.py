@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.cells import distinct_cells, id_column, is_blank
 from bayesrec.data.readers import read_texts
-from bayesrec.data.tables import read_table
-from bayesrec.errors import InputError
+from bayesrec.data.readers.cells import distinct_cells, id_column, is_blank
+from bayesrec.data.readers.tables import read_table
+from bayesrec.errors import InputError, Keyword
 
 
 def read_examples(
@@ -27,7 +27,9 @@ def read_examples(
         return frame["text"], frame.get("label")
     table = read_table(path, encoding=encoding, header=header, content="attributes")
     if label is None and not table.has_header:
-        raise table.error("its columns have no names. Give the label's position with label=.")
+        raise table.error(
+            ("its columns have no names. Give the label's position with ", Keyword("label"), ".")
+        )
     where = table.locate([], ["label"], {"label": label})
     attributes = {}
     for position, name in enumerate(table.names):
@@ -41,5 +43,7 @@ def read_examples(
 def require_labels(path: Path | str, data: Any, labels: pd.Series | None) -> tuple[Any, pd.Series]:
     """Return the examples if they have labels."""
     if labels is None:
-        raise InputError(f"{path}: there is no column of labels. Add one, or name it with label=.")
+        raise InputError(
+            f"{path}: there is no column of labels. Add one, or name it with ", Keyword("label"), "."
+        )
     return data, labels

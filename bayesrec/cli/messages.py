@@ -1,25 +1,14 @@
 """What goes to standard error: notes, warnings and errors, each on one plain line."""
 
-import re
+import shlex
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from bayesrec.errors import ConvergenceWarning, DataWarning, InputError
-
-_SWITCHES = {"header=True": "--header", "header=False": "--no-header", "time=False": "--no-times"}
-_COLUMNS = ("user", "item", "rating", "time", "title", "id", "text", "label", "event")
-_OPTIONS = (
-    *("levels", "missing", "duplicates", "layout", "encoding", "item_features", "user_features"),
-    *("rank", "penalty", "draws", "tune", "thin", "chains", "test_size"),
-)
-_FLAGS = {name: f"--{name}-column" for name in _COLUMNS} | {
-    name: f"--{name.replace('_', '-')}" for name in _OPTIONS
-}
-# Only after a space or a bracket, which leaves quoted values and paths alone.
-_KEYWORD = re.compile(rf"(?<![^ (])(?:({'|'.join(_SWITCHES)})|({'|'.join(_FLAGS)})=(?=([^\s.,])?))")
+from bayesrec.errors import ConvergenceWarning, DataWarning, InputError, Keyword, Message
 
 
 def note(message: object) -> None:
@@ -30,21 +19,29 @@ def note(message: object) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
 
-def with_flags(message: object) -> str:
-    """Respell the Python keywords that a message recommends as the options that set them."""
-    return _KEYWORD.sub(
-        lambda found: _SWITCHES[found[1]] if found[1] else _FLAGS[found[2]] + " " * bool(found[3]),
-        str(message),
-    )
+def as_option(keyword: Keyword, options: Container[str]) -> str:
+    """Spell `keyword` as the one of a command's `options` that sets it, if there is one."""
+    name, value = keyword
+    if name == "time" and value is False and "no_times" in options:
+        return "--no-times"
+    if f"{name}_column" in options:
+        name = f"{name}_column"
+    elif name not in options:
+        return str(keyword)
+    elif isinstance(value, bool):
+        name, value = name if value else f"no_{name}", None
+    flag = f"--{name.replace('_', '-')}"
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return flag if value is None else f"{flag} {shlex.quote(text)}"
 
 
 @contextmanager
-def plain_messages(*, flags: bool) -> Iterator[None]:
-    """Show warnings as single lines. With `flags`, they and errors name options rather than keywords."""
-    respell = with_flags if flags else str
+def plain_messages(options: Container[str] = ()) -> Iterator[None]:
+    """Show warnings as single lines. They and errors name the `options` rather than keywords."""
+    spell = partial(as_option, options=options)
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        note(f"Warning: {respell(message)}")
+        note(f"Warning: {Message(message).spelled(spell)}")
 
     with warnings.catch_warnings():
         warnings.showwarning = show
@@ -53,4 +50,4 @@ def plain_messages(*, flags: bool) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            raise InputError(respell(error)) from error
+            raise InputError(error.spelled(spell)) from error

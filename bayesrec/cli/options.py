@@ -24,8 +24,8 @@ def argument(help: str, metavar: str) -> Any:
     return typer.Argument(help=help, metavar=metavar)
 
 
-def _column(holding: str) -> Any:
-    return option(f"Name or 0-based position of the {holding}.", "COLUMN", section=READING)
+def _column(holding: str, *flags: str) -> Any:
+    return option(f"Name or 0-based position of the {holding}.", "COLUMN", *flags, section=READING)
 
 
 RatingsOrFit = Annotated[Path, argument("A ratings file, or a fit saved by `bayesrec fit`.", "FILE")]
@@ -69,6 +69,20 @@ class Reading(Files):
     item_column: ItemColumn = None
     rating_column: Annotated[str | None, _column("ratings")] = None
     time_column: Annotated[str | None, _column("times")] = None
+    context_column: Annotated[
+        list[str] | None,
+        option(
+            "A column of context; repeat for several.",
+            "COLUMN",
+            "--context-column",
+            "--context",
+            section=READING,
+        ),
+    ] = None
+    weight_column: Annotated[str | None, _column("weights of ratings", "--weight-column", "--weight")] = None
+    assigned_column: Annotated[
+        str | None, _column("flags of items assigned at random", "--assigned-column", "--assigned")
+    ] = None
     no_times: Annotated[bool, option("Ignore times.", None, "--no-times", section=READING)] = False
     levels: Annotated[
         str | None, option("Every possible rating, such as 1,2,3,4,5.", "LIST", section=READING)

@@ -4,22 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, PositiveInt
 
 import bayesrec
 from bayesrec.cli import models
 from bayesrec.cli.labelled import read_examples, require_labels
-from bayesrec.cli.recipes import Recipe
+from bayesrec.cli.recipes import Entry, Recipe
 from bayesrec.data import readers
-from bayesrec.data.ratings import Ratings
+from bayesrec.data.ratings import Ratings, read_ratings
 from bayesrec.errors import InputError
 from bayesrec.evaluation.estimates import clustered_mean
 from bayesrec.evaluation.label_metrics import classifier_scores
-from bayesrec.evaluation.scorecard import Examiner
-from bayesrec.runtime.limits import require_count
+from bayesrec.evaluation.scorecard import Evaluator
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,20 @@ def protocol_of(recipe: Recipe, model: Any) -> Protocol:
 
 def _of_ratings(recipe: Recipe) -> Protocol:
     sides = ("user_features", "item_features")
-    data = recipe.table("data", ("ratings", "test", "titles", *sides), ["ratings"])
-    split = _split_table(recipe, data, ("by", "test_size", "keep"))
-    scoring = recipe.table("evaluate", ("n", "by", "ranking", "like_threshold", "among"))
-    train = recipe.data("ratings", readers.read_ratings)
+    data = recipe.table("data", ["ratings"], **dict.fromkeys(("ratings", "test", "titles", *sides), Entry))
+    split = _split_table(recipe, data, by=str, test_size=float, keep=PositiveInt)
+    scoring = recipe.table("evaluate", n=int, by=str, ranking=bool, like_threshold=float, among=str)
+    train = recipe.data("ratings", read_ratings)
     if not isinstance(train, Ratings):
         raise InputError(f"data.ratings must name ratings, and {data['ratings']!r} holds none.")
     if "test" in data:
-        test = recipe.data("test", readers.read_ratings, levels=train.scale)
+        test = recipe.data("test", read_ratings, levels=train.scale)
     else:
         keep = split.pop("keep", None)
         train, test = train.split(**split, random_seed=recipe.seed)
         if keep is not None:
             train, test = _with_a_few_returned(train, test, keep, split.get("by"), recipe.seed)
-    Examiner.checked(train.scale, **models.keywords_of(bayesrec.evaluate) | scoring)  # before the fit
+    Evaluator.checked(train.scale, **models.keywords_of(bayesrec.evaluate) | scoring)  # before the fit
     titles = recipe.data("titles", readers.read_titles)
     listing = {key: scoring[key] for key in ("n", "by") if key in scoring}
     return Protocol(
@@ -73,16 +73,16 @@ def _with_a_few_returned(
     if by != "user":
         raise InputError('keep cuts held-out users down to a few ratings, so it needs by = "user".')
     rng = np.random.default_rng(seed)
-    quota = rng.integers(1, require_count("keep", keep) + 1, test.n_users)
+    quota = rng.integers(1, keep + 1, test.n_users)
     places = pd.Series(rng.random(len(test))).groupby(test.user_codes).rank(method="first").to_numpy()
     returned = places <= quota[test.user_codes]
     return train.merged(test.take(returned)), test.take(~returned)
 
 
 def _of_classifier(recipe: Recipe, is_text: bool) -> Protocol:
-    data = recipe.table("data", ("examples", "test", "label"), ["examples"])
-    every = require_count("every", _split_table(recipe, data, ["every"]).get("every", 5), minimum=2)
-    recipe.table("evaluate", ())
+    data = recipe.table("data", ["examples"], examples=Entry, test=Entry, label=str | int)
+    every = _split_table(recipe, data, every=Annotated[int, Field(ge=2)]).get("every", 5)
+    recipe.table("evaluate")
 
     def examples(key: str) -> tuple[Any, pd.Series]:
         read = partial(read_examples, is_text=is_text, label=data.get("label"))
@@ -101,10 +101,10 @@ def _of_classifier(recipe: Recipe, is_text: bool) -> Protocol:
 def _of_profiles(recipe: Recipe) -> Protocol:
     """Simulate customers who read pages of a few topics. A listed page is a hit if it is of those topics."""
     keys = ("pages", "customers", "topics", "reads")
-    data = recipe.table("data", keys, keys)
-    n_customers, n_topics, n_reads = (require_count(key, data[key]) for key in keys[1:])
-    n = require_count("n", recipe.table("evaluate", ["n"]).get("n", 10))
-    recipe.table("split", ())
+    data = recipe.table("data", keys, pages=Entry, **dict.fromkeys(keys[1:], PositiveInt))
+    n_customers, n_topics, n_reads = (data[key] for key in keys[1:])
+    n = recipe.table("evaluate", n=PositiveInt).get("n", 10)
+    recipe.table("split")
     pages, labels = require_labels("data.pages", *recipe.data("pages", partial(read_examples, is_text=True)))
     topic_of, topics = pd.factorize(labels, sort=True)
     if n_topics > len(topics) or n_reads > np.sort(np.bincount(topic_of))[:n_topics].sum():
@@ -127,8 +127,8 @@ def _of_profiles(recipe: Recipe) -> Protocol:
     return Protocol((events, pages), score)
 
 
-def _split_table(recipe: Recipe, data: dict[str, Any], known: Any) -> dict[str, Any]:
-    split = recipe.table("split", known)
+def _split_table(recipe: Recipe, data: dict[str, Any], **types: Any) -> dict[str, Any]:
+    split = recipe.table("split", **types)
     if split and "test" in data:
         raise InputError("there are both data.test and a [split]. Keep one.")
     return split

@@ -77,14 +77,19 @@ def predict(
     reading: Reading,
 ) -> None:
     """Predict ratings, with intervals."""
-    from bayesrec.data.pairs import read_pairs
+    from bayesrec.data.readers import read_pairs
 
     if not (bool(users) == bool(item_ids) == (pairs is None)):
         raise InputError("Say what to predict: either a file of pairs, or both --user and --item.")
     source = Source.opened(file, reading, modelling, running)
     names = inputs.titles_in(titles, reading.encoding, reading.id_column)
     if pairs is not None:
-        asked = read_pairs(pairs, **inputs.pair_columns(reading), **inputs.file_keywords(reading))
+        asked = read_pairs(
+            pairs,
+            context=source.ratings.extras.get("context"),
+            **inputs.pair_columns(reading),
+            **inputs.file_keywords(reading),
+        )
     with source.fitted() as (result, _, _):
         if users and item_ids:
             known = result.ratings
@@ -130,7 +135,7 @@ def recommend(
     source = Source.opened(file, reading, modelling, running)
     names = inputs.titles_in(titles, reading.encoding, reading.id_column)
     offered = inputs.offered_in(offering, reading.encoding)
-    new = None if rated is None else inputs.new_ratings_in(rated, reading, source.ratings.scale, users)
+    new = None if rated is None else inputs.new_ratings_in(rated, reading, source.ratings, users)
     with source.fitted() as (result, client, _):
         chosen = None
         if new is not None:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import ConfigDict, NonNegativeInt, ValidationError, create_model
+
 import bayesrec
 from bayesrec.cli import models
 from bayesrec.errors import InputError
-from bayesrec.runtime.limits import require_choice, require_count
+from bayesrec.runtime.limits import require_choice
 
 _FAMILY = models.RATING_MODELS | models.CLASSIFIERS | models.PROFILES
 _TABLES = ("data", "split", "model", "fit", "evaluate")
@@ -19,6 +21,22 @@ _DATASETS = (
     *("five_movies", "five_movies_features", "simulate"),
     *("movielens", "movielens_items", "movielens_titles", "movielens_users"),
 )
+Entry = str | dict  # of [data]
+
+
+def checked(
+    table: dict[str, Any], what: str, required: Iterable[str] = (), /, **types: Any
+) -> dict[str, Any]:
+    """Return a copy of `table`, if its keys have these `types` and include the `required` ones."""
+    models.require_known(table, types, f"a key of {what}")
+    fields: dict[str, Any] = {key: (kind, ... if key in required else None) for key, kind in types.items()}
+    try:
+        create_model("Table", __config__=ConfigDict(strict=True), **fields).model_validate(table)
+    except ValidationError as error:
+        first = error.errors()[0]
+        found = "" if first["type"] == "missing" else f", not {first['input']!r}"
+        raise InputError(f"the key {first['loc'][0]!r} of {what}: {first['msg'].lower()}{found}.") from None
+    return dict(table)
 
 
 @dataclass(frozen=True)
@@ -39,25 +57,18 @@ class Recipe:
             raise InputError(f"it can't be read: {error.strerror}.") from error
         except ValueError as error:
             raise InputError(f"it is not TOML in UTF-8: {error}.") from error
-        models.require_known(content, ("description", "seed", *_TABLES), "a key of a recipe")
-        for name in _TABLES:
-            if not isinstance(content.get(name, {}), dict):
-                raise InputError(f"{name} must be a table, [{name}], not {content[name]!r}.")
+        tables = dict.fromkeys(_TABLES, dict)
+        checked(content, "a recipe", description=str, seed=NonNegativeInt, **tables)
         return cls(path, content, [path])
 
     @property
     def seed(self) -> int:
         """The seed of the split and of the fit."""
-        return require_count("seed", self.content.get("seed", 0), minimum=0)
+        return self.content.get("seed", 0)
 
-    def table(self, name: str, known: Iterable[str], required: Iterable[str] = ()) -> dict[str, Any]:
-        """Return one table, which may hold only `known` keys and must hold the `required` ones."""
-        table = self.content.get(name, {})
-        models.require_known(table, known, f"a key of [{name}]")
-        for key in required:
-            if key not in table:
-                raise InputError(f"[{name}] lacks the key {key!r}.")
-        return dict(table)
+    def table(self, name: str, required: Iterable[str] = (), /, **types: Any) -> dict[str, Any]:
+        """Return one table, whose keys must have these `types` and include the `required` ones."""
+        return checked(self.content.get(name, {}), f"[{name}]", required, **types)
 
     def model(self) -> Any:
         """Return the model of ``[model]``."""
@@ -68,8 +79,8 @@ class Recipe:
 
     def fit_keywords(self, model: Any) -> dict[str, Any]:
         """Return the keywords of ``model.fit``."""
-        known = [key for key in _FIT_KEYS if key in models.keywords_of(model.fit)]
-        return self.table("fit", known) | {"random_seed": self.seed}
+        known = {key: int for key in _FIT_KEYS if key in models.keywords_of(model.fit)}
+        return self.table("fit", **known) | {"random_seed": self.seed}
 
     def data(self, key: str, reader: Callable[..., Any], **defaults: Any) -> Any:
         """Return what ``[data]`` has under `key`, read by `reader`, or None.

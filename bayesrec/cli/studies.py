@@ -46,7 +46,7 @@ def run(
     from bayesrec.cli.recipes import Recipe
 
     out = out.expanduser()
-    with plain_messages(flags=False), models.connected(scheduler) as client:
+    with plain_messages(), models.connected(scheduler) as client:
         try:
             study = Recipe.read(recipe, models.parsed_settings(changes))
             model = study.model()

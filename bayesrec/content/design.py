@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesrec.data.features import encode_features
 from bayesrec.data.ratings import Ratings
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +40,12 @@ def designed(
     ratings: Ratings, item_features: Any, intercept: bool, standardize: bool
 ) -> tuple[Ratings, Design]:
     """Return `ratings` with the items that only `item_features` has, and the design."""
+    ratings.plain("ContentRegression")
     if item_features is None:
         raise InputError(
-            "ContentRegression needs item_features=, a DataFrame indexed by item. "
-            "Without features, use MatrixFactorization or NaiveBayesCF."
+            "ContentRegression needs ",
+            Keyword("item_features"),
+            ", a DataFrame indexed by item. Without features, use MatrixFactorization or NaiveBayesCF.",
         )
     features = encode_features(item_features, ratings.items, standardize=standardize)
     if not features.names:

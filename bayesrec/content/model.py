@@ -10,7 +10,7 @@ from bayesrec.content.fit import ContentFit
 from bayesrec.content.gaussian import Gaussian, textbook_posterior, textbook_prior
 from bayesrec.content.pooling import pooled_posterior
 from bayesrec.data.ratings import Ratings, as_ratings
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.posterior.model import Model, Run, Seed
 from bayesrec.runtime.limits import require_choice, require_memory, require_positive
 from bayesrec.runtime.workers import resolve_cores, single_threaded_blas
@@ -121,8 +121,9 @@ class ContentRegression(Model):
                 )
             except np.linalg.LinAlgError:
                 raise InputError(
-                    f"penalty={self.penalty:g} is lost to rounding beside features as large as "
-                    f"{np.abs(design.matrix).max():g}. Raise the penalty, or rescale the features."
+                    Keyword("penalty", self.penalty),
+                    f" is lost to rounding beside features as large as {np.abs(design.matrix).max():g}. "
+                    "Raise the penalty, or rescale the features.",
                 ) from None
 
     def to_pymc(self, ratings: Any, *, item_features: Any = None) -> "pm.Model":

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.cells import distinct_cells, is_blank, parse_numbers
 from bayesrec.data.ids import Ids, quote_some
-from bayesrec.data.names import best_matches, id_matches
-from bayesrec.data.table import Table, is_frame
-from bayesrec.data.times import AmbiguousDate, parse_dates, seconds
+from bayesrec.data.readers.cells import distinct_cells, is_blank, parse_numbers
+from bayesrec.data.readers.names import best_matches, id_matches
+from bayesrec.data.readers.table import Table, is_frame
+from bayesrec.data.readers.times import AmbiguousDate, parse_dates, seconds
 from bayesrec.errors import InputError
 from bayesrec.runtime.limits import require_memory
 
@@ -31,12 +31,16 @@ class Features:
         The position, among the table's columns other than its ids, that each feature came from.
     ids : Ids
         The ids asked for, then those that only the table has.
+    units : ndarray of float64, shape (p,)
+        How much of the user's own units (years, for dates) one encoded unit is, near the column's median.
+        It is 1 for indicators.
     """
 
     matrix: np.ndarray
     names: list[str]
     sources: np.ndarray
     ids: Ids
+    units: np.ndarray
 
 
 def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Features:
@@ -73,7 +77,7 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
     width = len(parsed) + sum(map(len, kept_labels))
     require_memory(24 * len(ids) * width, "The features", "Pass fewer columns.")
 
-    names, sources, columns, gaps_seen = [], [], [], set()
+    names, sources, columns, units, gaps_seen = [], [], [], [], set()
     for source, (name, column, kept) in enumerate(zip(frame.columns, parsed, kept_labels, strict=True)):
         if standardize and column.empty:
             continue
@@ -84,7 +88,8 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
             if standardize and values.min() == values.max():
                 continue
             full = np.zeros(len(ids))
-            full[values.index] = _standardized(values.to_numpy()) if standardize else values
+            full[values.index], unit = _standardized(values.to_numpy()) if standardize else (values, 1.0)
+            units.append(unit)
             if not standardize and len(values):
                 full[gaps] = values.mean()
             names.append(f"{name}{suffix}")
@@ -93,11 +98,12 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
         # Ids that the table lacks leave the same gaps in every column, and one indicator serves them all.
         if gaps.any() and (pattern := np.packbits(gaps).tobytes()) not in gaps_seen:
             gaps_seen.add(pattern)
+            units.append(1.0)
             names.append(f"{name} (missing)")
             sources.append(source)
             columns.append(gaps - gaps.mean() * standardize)
     matrix = np.column_stack(columns) if columns else np.empty((len(ids), 0))
-    return Features(matrix, names, np.array(sources, np.int64), ids)
+    return Features(matrix, names, np.array(sources, np.int64), ids, np.array(units))
 
 
 def _split_off_ids(table: Any, ids: Ids) -> tuple[pd.DataFrame, Any]:
@@ -212,13 +218,14 @@ def _indicators(labels: pd.Series, kept: list[str]) -> dict[str, pd.Series]:
     return {suffix: pd.Series(flag, rows) for suffix, flag in zip(suffixes, flags, strict=False)}
 
 
-def _standardized(values: np.ndarray) -> np.ndarray:
+def _standardized(values: np.ndarray) -> tuple[np.ndarray, float]:
     """Centre `values`. Two-valued ones stay one apart, so that a rare label gets no extra leverage."""
     is_top = values == values.max()
     if (is_top | (values == values.min())).all():
-        return is_top - is_top.mean()
+        return is_top - is_top.mean(), float(values.max()) - float(values.min())
     deviations = values - np.median(values)
-    sizes = np.abs(deviations) / np.quantile(np.abs(deviations[deviations != 0]), 0.5, method="lower")
+    typical = np.quantile(np.abs(deviations[deviations != 0]), 0.5, method="lower")
+    sizes = np.abs(deviations) / typical
     # Beyond 4 typical deviations the scale turns logarithmic, and it ends at 8.
     tamed = np.sign(deviations) * np.minimum(np.minimum(sizes, 4) + np.log1p(np.maximum(sizes - 4, 0)), 8)
-    return (tamed - tamed.mean()) / tamed.std()
+    return (tamed - tamed.mean()) / tamed.std(), typical * tamed.std()

@@ -145,6 +145,22 @@ class Ids:
         return cls(pd.Index(labels, dtype=object if len(set(kinds)) > 1 else None))
 
 
+def pair_keys(user_codes: np.ndarray, item_codes: np.ndarray) -> np.ndarray:
+    """Return one int64 for each pair, equal only for equal pairs."""
+    keys = user_codes.astype(np.int64)
+    keys <<= 32
+    keys |= item_codes
+    return keys
+
+
+def titles_of(items: Any, titles: Any) -> pd.Series:
+    """Return each item's title from `titles`, a Series or dict by id; NaN where it has none."""
+    if not isinstance(titles, pd.Series | Mapping):
+        raise InputError(f"titles must be a Series or a dict by item id, not {type(titles).__name__}.")
+    titles = pd.Series(titles)
+    return titles.reset_index(drop=True).reindex(Ids.from_labels(titles.index).codes(items))
+
+
 def quote_some(values: Any, limit: int = 3) -> str:
     """Spell the first few of `values` for a message."""
     shown = [repr(value) for value in pd.Index(values[:limit], tupleize_cols=False).tolist()]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bayesrec.data.ratings import Ratings
-from bayesrec.data.readers import read_features, read_ratings, read_titles
+from bayesrec.data.ratings import Ratings, read_ratings
+from bayesrec.data.readers import read_features, read_titles
 from bayesrec.errors import InputError
 from bayesrec.runtime.limits import require_choice
 

@@ -9,9 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.ids import Ids
+from bayesrec.data import context as contexts
+from bayesrec.data.ids import Ids, pair_keys
+from bayesrec.data.partitions import held_out
+from bayesrec.data.readers.building import ratings_from_table
+from bayesrec.data.readers.matrices import ratings_from_matrix, ratings_from_wide_table
+from bayesrec.data.readers.table import Column, Table, is_frame
+from bayesrec.data.readers.tables import read_table
 from bayesrec.data.scale import Scale
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
+from bayesrec.runtime.limits import require_choice
+
+LAYOUTS = ("long", "wide", "users_by_items", "items_by_users")
+# The arrays with an entry for each rating, and what stands in for one that is absent.
+_FILLS = {"values": np.nan, "times": np.nan, "weights": 1.0, "assigned": False}
 
 
 class Grouped(NamedTuple):
@@ -37,6 +48,14 @@ class Ratings:
     times : ndarray of float64, shape (n,), or None
         Seconds since 1970 in UTC; NaN where unknown.
     scale : Scale
+    context : DataFrame or None
+        A row for each rating, of float64 and categorical columns; NaN where missing.
+    weights : ndarray of float64, shape (n,), or None
+        How much each rating counts; positive.
+    assigned : ndarray of bool, shape (n,), or None
+        True where the user did not choose the item.
+    weight_name, assigned_name : str
+        The names of those two columns, by which they are found in later frames.
     """
 
     users: Ids
@@ -46,33 +65,16 @@ class Ratings:
     values: np.ndarray
     times: np.ndarray | None
     scale: Scale
+    context: pd.DataFrame | None = None
+    weights: np.ndarray | None = None
+    assigned: np.ndarray | None = None
+    weight_name: str = "weight"
+    assigned_name: str = "assigned"
 
     @staticmethod
-    def from_frame(
-        frame: Any,
-        *,
-        user: str | int | None = None,
-        item: str | int | None = None,
-        rating: str | int | None = None,
-        time: str | int | bool | None = None,
-        levels: Any = None,
-        missing: Any = None,
-        duplicates: str = "latest",
-        layout: str = "long",
-    ) -> "Ratings":
-        """Take ratings from a pandas or polars DataFrame. The keywords are those of `read_ratings`."""
-        from bayesrec.data.building import ratings_from_table
-        from bayesrec.data.table import Table
-
-        columns = {"user": user, "item": item, "rating": rating, "time": time}
-        return ratings_from_table(
-            Table.from_frame(frame),
-            columns,
-            levels=levels,
-            missing=missing,
-            duplicates=duplicates,
-            layout=layout,
-        )
+    def from_frame(frame: Any, **options: Any) -> "Ratings":
+        """Take ratings from a pandas or polars DataFrame. The `options` are those of `read_ratings`."""
+        return read_ratings(Table.from_frame(frame), **options)
 
     @staticmethod
     def from_matrix(matrix: Any, levels: Any = None, *, missing: Any = None) -> "Ratings":
@@ -87,9 +89,7 @@ class Ratings:
         missing : number, text or a list of them, optional
             Further markers of "unrated".
         """
-        from bayesrec.data.matrices import ratings_from_matrix
-
-        return ratings_from_matrix(matrix, levels, missing)
+        return Ratings(**ratings_from_matrix(matrix, levels, missing))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -131,13 +131,35 @@ class Ratings:
         return group_rows(self.item_codes, self.n_items)
 
     def to_frame(self) -> pd.DataFrame:
-        """Return columns ``user, item, rating`` and, if known, ``time`` in seconds since 1970."""
+        """Return columns ``user, item, rating`` and, where known, ``time`` in seconds since 1970 and the rest."""
         columns = {
             "user": self.users.labels.take(self.user_codes),
             "item": self.items.labels.take(self.item_codes),
             "rating": self.values,
         }
-        return pd.DataFrame(columns if self.times is None else columns | {"time": self.times})
+        columns |= {"time": self.times} | ({} if self.context is None else dict(self.context.items()))
+        named = [*columns.items(), (self.weight_name, self.weights), (self.assigned_name, self.assigned)]
+        return pd.DataFrame({name: column for name, column in named if column is not None})
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """The names of the columns of ``context``, ``weight`` and ``assigned``, where there are any."""
+        names = {
+            "context": None if self.context is None else self.context.columns.tolist(),
+            "weight": None if self.weights is None else self.weight_name,
+            "assigned": None if self.assigned is None else self.assigned_name,
+        }
+        return {role: name for role, name in names.items() if name is not None}
+
+    def plain(self, model: str) -> "Ratings":
+        """Return these ratings, or refuse them if they have extras, which `model` would ignore."""
+        for role in self.extras:
+            raise InputError(
+                f"{model} can't use ",
+                Keyword(role),
+                ". Leave it out, or fit the factor model.",
+            )
+        return self
 
     def pattern(self) -> Any:
         """Return who rated what: a ``scipy.sparse.csr_array`` of float32 ones, users by items."""
@@ -153,7 +175,12 @@ class Ratings:
         digest = hashlib.sha256(
             json.dumps([self.users.texts.tolist(), self.items.texts.tolist(), scale]).encode()
         )
-        for array in (self.user_codes, self.item_codes, self.values, self.times):
+        arrays = [self.user_codes, self.item_codes, self.values, self.times, self.weights, self.assigned]
+        for name, column in () if self.context is None else self.context.items():
+            cells, categories = contexts.to_arrays(column)
+            digest.update(json.dumps([name, [array.tolist() for array in categories.values()]]).encode())
+            arrays.append(np.nan_to_num(cells, nan=np.inf))  # NaN has many bit patterns
+        for array in arrays:
             if array is not None:
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
@@ -167,8 +194,10 @@ class Ratings:
             rows = np.asarray(rows, None if len(rows) else int)
         users, user_codes = _surviving(self.users, self.user_codes, rows)
         items, item_codes = _surviving(self.items, self.item_codes, rows)
-        times = None if self.times is None else self.times[rows]
-        return Ratings(users, items, user_codes, item_codes, self.values[rows], times, self.scale)
+        taken = {name: array[rows] for name in _FILLS if (array := getattr(self, name)) is not None}
+        if self.context is not None:
+            taken["context"] = self.context.iloc[rows].reset_index(drop=True)
+        return replace(self, users=users, items=items, user_codes=user_codes, item_codes=item_codes, **taken)
 
     def with_ids(self, users: Any = None, items: Any = None) -> "Ratings":
         """Return the same ratings with further `users` and `items`, which have none."""
@@ -196,13 +225,20 @@ class Ratings:
         def joined(old: np.ndarray, added: np.ndarray) -> np.ndarray:
             return np.concatenate([np.delete(old, replaced) if len(replaced) else old, added])
 
-        times = None
-        if self.times is not None or new.times is not None:
-            times = joined(
-                *(np.full(len(part), np.nan) if part.times is None else part.times for part in (self, new))
-            )
-        codes = joined(self.user_codes, user_codes), joined(self.item_codes, item_codes)
-        return Ratings(users, items, *codes, joined(self.values, new.values), times, self.scale)
+        def filled(part: Ratings, name: str) -> np.ndarray:
+            return np.full(len(part), _FILLS[name]) if getattr(part, name) is None else getattr(part, name)
+
+        changes: dict[str, Any] = {
+            name: joined(filled(self, name), filled(new, name))
+            for name in _FILLS
+            if getattr(self, name) is not None or getattr(new, name) is not None
+        }
+        if self.context is not None or new.context is not None:
+            old, added = (pd.DataFrame(part.context, range(len(part))) for part in (self, new))
+            changes["context"] = contexts.stacked(old.drop(replaced), added)
+        changes["user_codes"] = joined(self.user_codes, user_codes)
+        changes["item_codes"] = joined(self.item_codes, item_codes)
+        return replace(self, users=users, items=items, **changes)
 
     def split(
         self, test_size: float = 0.2, by: str = "rating", random_seed: int | None = 0
@@ -222,30 +258,110 @@ class Ratings:
         -------
         train, test : Ratings
         """
-        from bayesrec.data.splits import split
+        test = held_out(self, test_size, by, random_seed)
+        return self.take(~test), self.take(test)
 
-        return split(self, test_size, by, random_seed)
+
+def read_ratings(
+    path: Any,
+    *,
+    user: Column = None,
+    item: Column = None,
+    rating: Column = None,
+    time: Column = None,
+    context: Any = None,
+    weight: Column = None,
+    assigned: Column = None,
+    levels: Any = None,
+    missing: Any = None,
+    duplicates: str = "latest",
+    layout: str = "long",
+    encoding: str = "utf-8",
+    header: bool | None = None,
+) -> Ratings:
+    """Read ratings from delimited text, xlsx, Parquet or JSON Lines, compressed or not.
+
+    Parameters
+    ----------
+    path : str or Path
+    user, item, rating, time : str or int, optional
+        A column's name or 0-based position. By default usual names are recognised, and a file without a
+        header has them in this order. ``time=False`` ignores times.
+    context : list of str, optional
+        Columns that belong to a rating, such as a device or an experiment's arm.
+    weight, assigned : str or int, optional
+        The column of how much each rating counts, and a true/false one of whether its item was assigned.
+    levels : sequence of float, optional
+        Every possible rating. By default they are the values seen, if those are few and on a grid.
+    missing : number, text or a list of them, optional
+        Markers of "unrated", besides blanks, ``?`` and ``NA``.
+    duplicates : {"latest", "first", "last", "mean", "error"}
+        What stands when a pair is repeated. "latest" counts equal ratings once, lets times settle
+        conflicts and refuses the others. "first" and "last" go by row.
+    layout : {"long", "users_by_items", "items_by_users"}
+        A row for each rating, each user (also called "wide"), or each item.
+    encoding : str
+        Of a text file. It is never guessed.
+    header : bool, optional
+        Whether the first row names the columns. By default that is inferred.
+
+    Returns
+    -------
+    Ratings
+
+    Warns
+    -----
+    DataWarning
+        With the number of blank or repeated ratings left out.
+    """
+    require_choice("layout", layout, LAYOUTS)
+    table = read_table(
+        path, encoding=encoding, header=header, content="records" if layout == "long" else "matrix"
+    )
+    columns = {"user": user, "item": item, "rating": rating, "time": time}
+    columns |= {"context": context, "weight": weight, "assigned": assigned}
+    if layout == "long":
+        return Ratings(
+            **ratings_from_table(table, columns, levels=levels, missing=missing, duplicates=duplicates)
+        )
+    if any(column is not None for column in (context, weight, assigned)):
+        raise table.error("a grid has no context, weights or assigned ratings. Give a row for each rating.")
+    role = "item" if layout == "items_by_users" else "user"
+    ratings = Ratings(**ratings_from_wide_table(table, role, columns[role], levels, missing))
+    return ratings.T if role == "item" else ratings
 
 
 def as_ratings(data: Any, scale: Scale | None = None) -> Ratings:
-    """Return `data`, a `Ratings` or a pandas or polars DataFrame, as `Ratings`.
-
-    With `scale`, as for test ratings and updates, the result has that scale and its ratings may all be equal.
-    """
+    """Return `data`, a `Ratings` or a DataFrame, as `Ratings`, and on `scale` if one is given."""
     if isinstance(data, Ratings):
         if scale is None or scale == data.scale:
             return data
         scale.check(data.values)
         return replace(data, scale=scale)
-    from bayesrec.data.building import ratings_from_table
-    from bayesrec.data.table import Table, is_frame
-
     if not is_frame(data):
         raise InputError(
             f"Expected Ratings or a DataFrame with columns user, item and rating, not {type(data).__name__}. "
             "Use read_ratings for a file and Ratings.from_matrix for a matrix."
         )
-    return ratings_from_table(Table.from_frame(data), {}, levels=scale)
+    return Ratings.from_frame(data, levels=scale)
+
+
+def ratings_like(train: Ratings, data: Any, **options: Any) -> Ratings:
+    """Return `data` as further ratings for a fit of `train`: on its scale, with its extras found by name.
+
+    `data` is `Ratings`, or anything that `read_ratings` takes with these `options`.
+    """
+    if isinstance(data, Ratings):
+        return as_ratings(data, train.scale)
+    if options.get("layout", "long") == "long":
+        data = read_table(data, **{key: options.pop(key) for key in ("encoding", "header") if key in options})
+        present = set(map(str, data.names))
+        for role, names in train.extras.items():
+            found = [name for name in ([names] if role != "context" else names) if name in present]
+            if found and options.get(role) is None:
+                options[role] = found if role == "context" else found[0]
+    options["levels"] = train.scale
+    return read_ratings(data, **options)
 
 
 def group_rows(codes: np.ndarray, n_groups: int) -> Grouped:
@@ -258,14 +374,6 @@ def group_rows(codes: np.ndarray, n_groups: int) -> Grouped:
         (np.ones(n, bool), codes, np.arange(n + 1, dtype=np.int32)), shape=(n, n_groups)
     ).tocsc()
     return Grouped(columns.indptr.astype(np.int64), columns.indices.astype(np.int32, copy=False))
-
-
-def pair_keys(user_codes: np.ndarray, item_codes: np.ndarray) -> np.ndarray:
-    """Return one int64 for each pair, equal only for equal pairs."""
-    keys = user_codes.astype(np.int64)
-    keys <<= 32
-    keys |= item_codes
-    return keys
 
 
 def _surviving(ids: Ids, codes: np.ndarray, rows: Any) -> tuple[Ids, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 
 MAX_SEEN_LEVELS = 21
 MAX_DECLARED_LEVELS = 101
@@ -48,8 +48,10 @@ class Scale:
         low, high = float(values.min()), float(values.max())
         if low == high:
             raise InputError(
-                f"All ratings are {low:g}, so they tell nothing about taste. Add other ratings, or declare "
-                "the scale with levels=. For clicks or purchases, use InterestProfiles."
+                f"All ratings are {low:g}, so they tell nothing about taste. Add other ratings, or "
+                "declare the scale with ",
+                Keyword("levels"),
+                ". For clicks or purchases, use InterestProfiles.",
             )
         return cls(low, high, _seen_levels(values))
 
@@ -82,7 +84,9 @@ class Scale:
     def codes(self, values: Any) -> np.ndarray:
         """Return the 0-based int64 position of each of `values` among the levels."""
         if self.levels is None:
-            raise InputError(f"These ratings are {self}, without levels. Declare some with levels=.")
+            raise InputError(
+                f"These ratings are {self}, without levels. Declare some with ", Keyword("levels"), "."
+            )
         self.check(values)
         return self._nearest(np.asarray(values, float))
 
@@ -90,7 +94,7 @@ class Scale:
         """Refuse `values` that are off the levels. A continuous scale accepts any."""
         stray = self.strays(values)
         if len(stray):
-            raise InputError(f"The rating {stray[0]:.10g} {self.complaint}")
+            raise InputError(f"The rating {stray[0]:.10g} ", self.complaint)
 
     def strays(self, values: Any) -> np.ndarray:
         """Return the distinct `values` that are off the levels, in order of appearance."""
@@ -101,11 +105,14 @@ class Scale:
         return distinct[~(gap <= _TOLERANCE * (self.high - self.low))]
 
     @property
-    def complaint(self) -> str:
+    def complaint(self) -> tuple:
         """What a message says after quoting a stray rating."""
         return (
-            f"is not among the {self}. Correct it, mark it as unrated with missing=, or declare every "
-            "level with levels= when the training ratings are read."
+            f"is not among the {self}. Correct it, mark it as unrated with ",
+            Keyword("missing"),
+            ", or declare every level with ",
+            Keyword("levels"),
+            " when the training ratings are read.",
         )
 
     def _nearest(self, values: np.ndarray) -> np.ndarray:
@@ -120,8 +127,9 @@ def _declared_levels(levels: Any) -> tuple[float, ...]:
     levels = levels if hasattr(levels, "__len__") else list(levels)
     if len(levels) > MAX_DECLARED_LEVELS:
         raise InputError(
-            f"{len(levels):,} levels were declared, and the limit is {MAX_DECLARED_LEVELS}. "
-            "Leave out levels= to treat the ratings as continuous."
+            f"{len(levels):,} levels were declared, and the limit is {MAX_DECLARED_LEVELS}. Leave out ",
+            Keyword("levels"),
+            " to treat the ratings as continuous.",
         )
     try:
         distinct = sorted({float(level) for level in levels})

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.evaluation.estimates import clustered_mean, root_mean_square
 from bayesrec.evaluation.held_out import checked_test, outcomes, require_rating_fit, score_kind
 from bayesrec.rating.fit import RatingFit
@@ -34,9 +34,10 @@ def compare(fits: Mapping[Any, RatingFit], test: Any) -> pd.DataFrame:
     kinds = {score_kind(fit): name for name, fit in fits.items()}
     if len(kinds) > 1:
         raise InputError(
-            f"{kinds['probability']!r} gives each rating a probability and {kinds['density']!r} gives it a "
-            "density, so their log scores can't be compared. Fit both with the same levels=, or compare "
-            "their rmse and crps from evaluate."
+            f"{kinds['probability']!r} gives each rating a probability and {kinds['density']!r} "
+            "gives it a density, so their log scores can't be compared. Fit both with the same ",
+            Keyword("levels"),
+            ", or compare their rmse and crps from evaluate.",
         )
     losses, rmse = {}, {}
     for name, fit in fits.items():

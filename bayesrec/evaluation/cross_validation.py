@@ -9,8 +9,8 @@ import pandas as pd
 from bayesrec.data.splits import Folds, folds
 from bayesrec.errors import ConvergenceWarning, InputError
 from bayesrec.evaluation.held_out import has_mixed, require_rating_fit
-from bayesrec.evaluation.marks import Marks
-from bayesrec.evaluation.scorecard import Examiner
+from bayesrec.evaluation.scorecard import Evaluator
+from bayesrec.evaluation.scores import Scores
 from bayesrec.posterior.model import Model, Seed, resolve_seed
 from bayesrec.runtime.workers import parallel_map
 
@@ -63,11 +63,13 @@ def cross_validate(
         )
     seed = resolve_seed(random_seed)
     splits = folds(ratings, k, split_by, seed)
-    examiner = Examiner.checked(splits.ratings.scale, n, by, ranking, like_threshold, baselines, seed, among)
-    study = _Study(model, splits, examiner, {"progressbar": False, **fit_options, "random_seed": seed})
+    evaluator = Evaluator.checked(
+        splits.ratings.scale, n, by, ranking, like_threshold, baselines, seed, among
+    )
+    study = _Study(model, splits, evaluator, {"progressbar": False, **fit_options, "random_seed": seed})
     # Locally the folds take turns: a fit uses every core already, and holds much memory.
-    marks, mixed = zip(
-        *parallel_map(_fitted_and_marked, study, range(k), cores=1, client=client), strict=True
+    scores, mixed = zip(
+        *parallel_map(_fitted_and_scored, study, range(k), cores=1, client=client), strict=True
     )
     if client is not None and not all(mixed):  # the fits' own warnings stay on the workers
         warnings.warn(
@@ -75,8 +77,8 @@ def cross_validate(
             ConvergenceWarning,
             stacklevel=2,
         )
-    table = Marks.pooled(list(marks)).table()
-    table.insert(2, "fold_sd", pd.concat([fold.table()["value"] for fold in marks], axis=1).std(axis=1))
+    table = Scores.pooled(list(scores)).table()
+    table.insert(2, "fold_sd", pd.concat([fold.table()["value"] for fold in scores], axis=1).std(axis=1))
     table.attrs |= {"k": k, "split_by": split_by}
     return table
 
@@ -85,15 +87,15 @@ def cross_validate(
 class _Study:
     model: Any
     splits: Folds
-    examiner: Examiner
+    evaluator: Evaluator
     fit_options: dict[str, Any]
 
 
-def _fitted_and_marked(study: _Study, fold: int) -> tuple[Marks, bool]:
-    """Return one fold's marks, and whether its chains mixed."""
+def _fitted_and_scored(study: _Study, fold: int) -> tuple[Scores, bool]:
+    """Return one fold's scores, and whether its chains mixed."""
     train, test = study.splits[fold]
     fit = study.model.fit(train, **study.fit_options)
     require_rating_fit(fit, "cross_validate")
     if fit.interrupted:
         raise KeyboardInterrupt
-    return study.examiner.marks(fit, test, study.splits.ratings.users), has_mixed(fit)
+    return study.evaluator.scores(fit, test, study.splits.ratings.users), has_mixed(fit)

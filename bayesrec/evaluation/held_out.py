@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesrec.data.ratings import Ratings, as_ratings, pair_keys
+from bayesrec.data.context import aligned
+from bayesrec.data.ratings import Ratings, pair_keys, ratings_like
 from bayesrec.errors import InputError
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.rating.fit import RatingFit
@@ -40,7 +41,7 @@ def are_liked(ratings: Ratings, like_threshold: float) -> np.ndarray:
 
 def checked_test(fit: RatingFit, test: Any) -> Ratings:
     """Return `test` on the fit's scale, with a warning if the fit has seen some of it."""
-    test = as_ratings(test, scale=fit.ratings.scale)
+    test = ratings_like(fit.ratings, test)
     if len(test) == 0:
         raise InputError("There are no test ratings. Hold some out with ratings.split().")
     if seen := int(seen_in_training(fit, test).sum()):
@@ -55,7 +56,9 @@ def checked_test(fit: RatingFit, test: Any) -> Ratings:
 def coded_pairs(fit: RatingFit, test: Ratings) -> Pairs:
     """Return the pairs of `test` in the fit's codes."""
     users, items = fit.ratings.users.codes(test.users.labels), fit.ratings.items.codes(test.items.labels)
-    return Pairs(users[test.user_codes], items[test.item_codes], test.times)
+    return Pairs(
+        users[test.user_codes], items[test.item_codes], test.times, aligned(test.context, fit.ratings.context)
+    )
 
 
 def seen_in_training(fit: RatingFit, test: Ratings) -> np.ndarray:

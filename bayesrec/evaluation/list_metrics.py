@@ -10,6 +10,7 @@ from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings, pair_keys
 from bayesrec.evaluation.estimates import Estimate, clustered_mean
 from bayesrec.evaluation.held_out import are_liked, coded_pairs, seen_in_training
+from bayesrec.evaluation.hits import hit_scores
 from bayesrec.rating.fit import RatingFit
 from bayesrec.runtime.workers import Columns, batches
 
@@ -103,17 +104,11 @@ class ListTest:
         liked = pair_keys(test.user_codes[self._liked], self._items[self._liked])
         is_hit = np.isin(pair_keys(lists.users, lists.items), liked)
         n_liked = np.bincount(test.user_codes, self._liked)[users].astype(np.int64)
-        hits = np.bincount(lists.users, is_hit, test.n_users)[users]
-        gain = np.bincount(lists.users, is_hit / np.log2(lists.positions + 1), test.n_users)[users]
-        ideal = np.cumsum(1 / np.log2(np.arange(n_liked.max(initial=0)) + 2))
+        owners = np.searchsorted(users, lists.users[is_hit])
         n_items = self.fit.ratings.n_items
         coverage = len(np.unique(lists.items[lists.items < n_items])) / n_items
-        return {
-            "ndcg": gain / ideal[np.minimum(n_liked, self.n) - 1],
-            "precision": hits / self.n,
-            "recall": hits / n_liked,
-            "catalogue_coverage": np.full(len(users), coverage),
-        }
+        scores = hit_scores(owners, lists.positions[is_hit], n_liked, self.n)
+        return scores | {"catalogue_coverage": np.full(len(users), coverage)}
 
 
 def list_metrics(scores: Columns, users: np.ndarray) -> dict[str, Estimate]:

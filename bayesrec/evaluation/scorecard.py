@@ -15,8 +15,8 @@ from bayesrec.evaluation.held_out import (
     score_kind,
 )
 from bayesrec.evaluation.list_metrics import ListTest
-from bayesrec.evaluation.marks import Marks, Sheet
 from bayesrec.evaluation.rating_metrics import mean_baseline
+from bayesrec.evaluation.scores import ScoreColumns, Scores
 from bayesrec.posterior.model import resolve_seed
 from bayesrec.rating.fit import RatingFit
 from bayesrec.rating.policies import POLICIES
@@ -71,13 +71,13 @@ def evaluate(
     """
     require_rating_fit(fit, "evaluate")
     scale = fit.ratings.scale
-    examiner = Examiner.checked(scale, n, by, ranking, like_threshold, baselines, random_seed, among)
+    evaluator = Evaluator.checked(scale, n, by, ranking, like_threshold, baselines, random_seed, among)
     test = checked_test(fit, test)
-    return examiner.marks(fit, test, test.users).table()
+    return evaluator.scores(fit, test, test.users).table()
 
 
 @dataclass(frozen=True)
-class Examiner:
+class Evaluator:
     """The checked options of `evaluate`."""
 
     n: int
@@ -107,14 +107,16 @@ class Examiner:
         seed = resolve_seed(random_seed)
         return cls(require_count("n", n), by, ranking, like_threshold, baselines, seed, among)
 
-    def marks(self, fit: RatingFit, test: Ratings, users: Ids) -> Marks:
+    def scores(self, fit: RatingFit, test: Ratings, users: Ids) -> Scores:
         """Score `fit` on `test`, naming users by their codes in `users`."""
         codes, lists = users.codes(test.users.labels), None
         overall = mean_baseline(fit.ratings, test.values) if self.baselines else {}
         if self.ranking:
             judge = ListTest(fit, test, self.n, self.like_threshold, self.among)
             popular = judge.judged(judge.popular()) if self.baselines else {}
-            lists = Sheet(codes[judge.users], judge.judged(judge.recommended(self.by, self.seed)), popular)
+            lists = ScoreColumns(
+                codes[judge.users], judge.judged(judge.recommended(self.by, self.seed)), popular
+            )
         attrs = {"n": self.n, "by": self.by, "like_threshold": self.like_threshold, "among": self.among}
-        ratings = Sheet(codes[test.user_codes], outcomes(fit, test, self.like_threshold), overall)
-        return Marks(ratings, lists, {"log_loss": score_kind(fit), **attrs})
+        ratings = ScoreColumns(codes[test.user_codes], outcomes(fit, test, self.like_threshold), overall)
+        return Scores(ratings, lists, {"log_loss": score_kind(fit), **attrs})

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bayesrec.errors import ConvergenceWarning
+from bayesrec.errors import ConvergenceWarning, Keyword
 from bayesrec.posterior.model import Run
 from bayesrec.runtime.streams import generator
 
@@ -66,10 +66,18 @@ def warn_unless_converged(table: pd.DataFrame, run: Run) -> None:
     if table.loc["predictions", "converged"]:
         return
     warnings.warn(
-        f"The fit has not converged: {convergence_line(table)}; R-hat should be at most {MAX_R_HAT} and ESS "
-        f"at least {MIN_ESS}. Its intervals may be off. Run longer, for example with "
-        f"tune={max(2 * run.tune, 200)}, draws={max(run.draws, 150)}, thin={2 * run.thin}, "
-        f"chains={max(run.chains, 2)}.",
-        ConvergenceWarning,
+        ConvergenceWarning(
+            f"The fit has not converged: {convergence_line(table)}; R-hat should be at most "
+            f"{MAX_R_HAT} and ESS at least {MIN_ESS}. Its intervals may be off. Run longer, for "
+            "example with ",
+            Keyword("tune", max(2 * run.tune, 200)),
+            ", ",
+            Keyword("draws", max(run.draws, 150)),
+            ", ",
+            Keyword("thin", 2 * run.thin),
+            ", ",
+            Keyword("chains", max(run.chains, 2)),
+            ".",
+        ),
         skip_file_prefixes=(str(Path(__file__).parents[1]),),
     )

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.data.ids import Ids
-from bayesrec.data.pairs import read_pairs
 from bayesrec.data.ratings import Ratings
+from bayesrec.data.readers import read_pairs
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.seen import Seen
 

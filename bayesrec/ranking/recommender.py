@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.posterior.diagnostics import convergence_line, diagnosis, monitored_rows
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.model import Seed, resolve_seed
@@ -115,7 +115,9 @@ class Recommender(Scorer):
     def checked_threshold(self, like_threshold: float | None) -> float | None:
         """Return the least liked rating, where there are ratings."""
         if like_threshold is not None:
-            raise InputError(f"like_threshold={like_threshold!r} needs a model of ratings. Leave it out.")
+            raise InputError(
+                Keyword("like_threshold", like_threshold), " needs a model of ratings. Leave it out."
+            )
         return None
 
     def parameter_draws(self) -> dict[str, Variable]:

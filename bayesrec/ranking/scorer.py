@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayesrec.data.readers import read_pairs
 from bayesrec.posterior.fit import Fit
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.seen import Seen
@@ -62,8 +63,12 @@ class Scorer(Fit):
         """Narrow the block's mask to the items that may be among the `n` best by mean + `n_sds` x sd."""
         return block.eligible
 
+    def asked(self, pairs: Any) -> pd.DataFrame:
+        """Return the columns of `pairs` that this fit can use; see `read_pairs`."""
+        return read_pairs(pairs)
+
     def coded(self, table: pd.DataFrame) -> Pairs:
-        """Turn a table from `read_pairs` into codes."""
+        """Turn a table from `asked` into codes."""
         times = table["time"].to_numpy(np.float64) if "time" in table else None
         return Pairs(self.seen.users.codes(table["user"]), self.seen.items.codes(table["item"]), times)
 

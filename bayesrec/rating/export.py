@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesrec.data.pairs import read_pairs
 from bayesrec.data.ratings import Ratings
 from bayesrec.posterior.export import by_chain
 from bayesrec.posterior.model import Run
@@ -66,7 +65,7 @@ def to_datatree(
         observed = (
             given.values if isinstance(given, Ratings) else np.asarray(given["rating"], dtype=np.float64)
         )
-    table = read_pairs(given)
+    table = fit.asked(given)
     require_memory(
         16 * len(table) * fit.run.total * (1 + predictive + log_likelihood),
         f"Draws for {len(table):,} pairs",

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from bayesrec.data import context as contexts
 from bayesrec.data.ids import Ids
-from bayesrec.data.pairs import read_pairs
-from bayesrec.data.ratings import Ratings, as_ratings
+from bayesrec.data.ratings import Ratings, ratings_like
+from bayesrec.data.readers import read_pairs
 from bayesrec.data.scale import Scale
+from bayesrec.errors import InputError, Keyword
 from bayesrec.posterior.diagnostics import monitored_rows
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.storage import Snapshot, Variable
@@ -54,7 +56,7 @@ class RatingFit(Recommender):
         Parameters
         ----------
         pairs : DataFrame or Ratings
-            Columns ``user``, ``item`` and optionally ``time``; others are ignored.
+            Columns ``user``, ``item`` and optionally ``time`` and the fit's context; others are ignored.
         ci_prob, ci_kind
             The intervals' probability, and "eti" (equal-tailed) or "hdi" (highest-density).
 
@@ -66,11 +68,11 @@ class RatingFit(Recommender):
             describe the next rating, with the user's own noise. ``known_user`` and ``known_item``
             are false for ids that had no ratings.
         """
-        return prediction_table(self, self.forecast, read_pairs(pairs), Interval(ci_prob, ci_kind))
+        return prediction_table(self, self.forecast, self.asked(pairs), Interval(ci_prob, ci_kind))
 
     def predict_proba(self, pairs: Any) -> pd.DataFrame:
         """Return the next rating's probabilities: a row per pair, a column per level."""
-        return probability_table(self, self.forecast, self.ratings.scale, read_pairs(pairs))
+        return probability_table(self, self.forecast, self.ratings.scale, self.asked(pairs))
 
     def update(self, new_ratings: Any) -> Self:
         """Return a new fit that also knows `new_ratings`, from new or known users and items.
@@ -78,7 +80,10 @@ class RatingFit(Recommender):
         A new rating of a pair replaces the old one. Closed forms are updated exactly; factor
         models condition on their stored draws.
         """
-        new = as_ratings(new_ratings, scale=self.ratings.scale)
+        new = ratings_like(self.ratings, new_ratings)
+        for role in new.extras.keys() - self.ratings.extras.keys():
+            raise InputError("The fit was made without ", Keyword(role), ". Leave it out, or fit again.")
+        new = dataclasses.replace(new, context=contexts.aligned(new.context, self.ratings.context))
         return self.folded_in(self.ratings.merged(new), new)
 
     def to_arviz(
@@ -100,8 +105,18 @@ class RatingFit(Recommender):
         if pairs is None:
             pairs = self.ratings if log_likelihood else self.ratings.take(monitored_rows(len(self.ratings)))
         elif log_likelihood:
-            pairs = as_ratings(pairs, scale=self.ratings.scale)
+            pairs = ratings_like(self.ratings, pairs)
         return export.to_datatree(self, self.draw_predictive, pairs, log_likelihood, predictive)
+
+    def asked(self, pairs: Any) -> pd.DataFrame:
+        """Return `pairs` as `read_pairs` does, with the fit's context columns where they have them."""
+        return read_pairs(pairs, context=self.ratings.extras.get("context"))
+
+    def coded(self, table: pd.DataFrame) -> Pairs:
+        """Turn a table from `asked` into codes."""
+        return dataclasses.replace(
+            super().coded(table), context=contexts.aligned(table, self.ratings.context)
+        )
 
     def draw_predictive(self, pairs: Pairs) -> Predictive:
         """Return the next rating's distribution given each draw; row ``pair * draws + draw``."""
@@ -157,15 +172,18 @@ class RatingFit(Recommender):
         """Return the training data, and a small posterior for ArviZ."""
         data = self.ratings
         columns = {"user_code": data.user_codes, "item_code": data.item_codes, "value": data.values}
-        if data.times is not None:
-            columns["time"] = data.times
+        optional = {"time": data.times, "weight": data.weights, "assigned": data.assigned}
+        columns |= {name: array for name, array in optional.items() if array is not None}
         tables = {"ratings": columns, "users": data.users.to_arrays(), "items": data.items.to_arrays()}
+        for number, name in enumerate(data.extras.get("context", ())):
+            columns[f"context_{number}"], categories = contexts.to_arrays(data.context[name])  # type: ignore[index]
+            tables |= {f"context_{number}": categories} if categories else {}
         groups: dict[str, dict[str, Variable]] = {
             group: {name: (("row",), array) for name, array in table.items()}
             for group, table in tables.items()
         }
         groups["posterior"] = export.posterior_group(self, Pairs.of(data, monitored_rows(len(data))))
-        return Snapshot({"scale": dataclasses.asdict(data.scale)}, groups)
+        return Snapshot({"scale": dataclasses.asdict(data.scale), "extras": data.extras}, groups)
 
     @classmethod
     def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
@@ -175,6 +193,12 @@ class RatingFit(Recommender):
         for codes, ids in ((columns["user_code"], users), (columns["item_code"], items)):
             if codes.min() < 0 or codes.max() >= len(ids):
                 raise ValueError("its ratings name ids that it does not hold")
+        extras, context = snapshot.header.get("extras", {}), {}
+        for number, name in enumerate(extras.get("context", ())):
+            cells = columns[key := f"context_{number}"]
+            context[name] = contexts.from_arrays(
+                cells, {} if cells.dtype.kind == "f" else snapshot.arrays(key)
+            )
         ratings = Ratings(
             users,
             items,
@@ -183,5 +207,10 @@ class RatingFit(Recommender):
             columns["value"],
             columns.get("time"),
             Scale(scale["low"], scale["high"], scale["levels"] and tuple(scale["levels"])),
+            pd.DataFrame(context) if context else None,
+            columns.get("weight"),
+            columns["assigned"].astype(bool) if "assigned" in columns else None,
+            extras.get("weight", "weight"),
+            extras.get("assigned", "assigned"),
         )
         return {"ratings": ratings}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.data.scale import Scale
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.posterior.intervals import Interval
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.scorer import Scorer
@@ -72,8 +72,10 @@ def require_levels(scale: Scale, what: str) -> np.ndarray:
     """Return the rating levels; refuse `what` on a continuous scale."""
     if scale.levels is None:
         raise InputError(
-            f"{what} needs ratings on levels, and these are continuous. Use the intervals of predict, "
-            "or round the ratings and declare levels= when reading them."
+            f"{what} needs ratings on levels, and these are continuous. Use the intervals of "
+            "predict, or round the ratings and declare ",
+            Keyword("levels"),
+            " when reading them.",
         )
     return np.asarray(scale.levels, dtype=np.float64)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesrec.data.ratings import Ratings
 from bayesrec.data.scale import Scale
 from bayesrec.evaluation.held_out import has_mixed
-from bayesrec.evaluation.scorecard import Examiner
+from bayesrec.evaluation.scorecard import Evaluator
 from bayesrec.posterior.diagnostics import MAX_R_HAT, MIN_ESS, convergence_line
 from bayesrec.posterior.intervals import Interval
 from bayesrec.ranking.eligibility import distinct_ids
@@ -70,9 +70,9 @@ def held_out(fit: RatingFit, test: Ratings | None, n: int, by: str, interval: In
     name = "Accuracy and calibration"
     if test is None:
         return _section(name, _note("No test ratings were given, so these are unchecked."))
-    examiner = Examiner.checked(fit.ratings.scale, n, by)
-    marks = examiner.marks(fit, test, test.users)
-    scores, outcome = marks.table(), (marks.ratings.own, test)
+    evaluator = Evaluator.checked(fit.ratings.scale, n, by)
+    scored = evaluator.scores(fit, test, test.users)
+    scores, outcome = scored.table(), (scored.ratings.own, test)
     columns = ["value", "se", "mean_baseline", "popularity_baseline"]
     rows = [
         (tag("span", _METRICS[metric][0], " ", tag("small", _METRICS[metric][1])), *map(_number, values))
@@ -83,7 +83,7 @@ def held_out(fit: RatingFit, test: Ratings | None, n: int, by: str, interval: In
         picture(
             draw_likes,
             *outcome,
-            examiner.like_threshold,
+            evaluator.like_threshold,
             interval.prob,
             caption="On the diagonal, likes come as often as the fit says.",
         ),

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import bayesrec as br
-from bayesrec.cli.messages import with_flags
-from bayesrec.factor.sweep import Sweeper
+from bayesrec.cli.messages import plain_messages
+from bayesrec.errors import Keyword
+from bayesrec.factor.sweep import Chain
 
 
 @pytest.mark.parametrize(
@@ -70,22 +71,23 @@ def test_a_scheduler_that_does_not_answer(cli, fit):
 
 
 def test_messages_name_options_and_leave_quoted_values_alone():
-    assert with_flags("'rank=2' in a/time=3.csv: pass missing=99, header=False or user=.") == (
-        "'rank=2' in a/time=3.csv: pass --missing 99, --no-header or --user-column."
-    )
+    keywords = Keyword("missing", "n a"), Keyword("header", False), Keyword("user"), Keyword("k", 3)
+    with pytest.raises(br.InputError) as caught, plain_messages({"missing", "header", "user_column"}):
+        raise br.InputError("'missing=2':", *((" ", keyword) for keyword in keywords))
+    assert str(caught.value) == "'missing=2': --missing 'n a' --no-header --user-column k=3"
 
 
 @pytest.fixture
 def ctrl_c(monkeypatch):
     """Interrupt sampling at the 30th sweep."""
-    sweep = Sweeper.sweep
+    sweep = Chain.sweep
 
-    def interrupted(self, number):
-        if number == 30:
+    def interrupted(self):
+        if self.sweeps == 30:
             raise KeyboardInterrupt
-        sweep(self, number)
+        sweep(self)
 
-    monkeypatch.setattr(Sweeper, "sweep", interrupted)
+    monkeypatch.setattr(Chain, "sweep", interrupted)
 
 
 def test_ctrl_c_saves_the_finished_draws_beside_a_whole_fit(cli, fit, ctrl_c):

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesrec.data import files, readers
-from bayesrec.data.readers import read_ratings
+from bayesrec.data import readers
+from bayesrec.data.readers import files, read_ratings
 from bayesrec.errors import DataWarning, InputError
 
 CLEAN = "user,item,rating\n1,a,4.5\n2,b,0\n1,b,-1\n"
@@ -170,7 +170,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "fuzz.csv"
     path.write_bytes(text.encode())
     for read in [
-        *(getattr(readers, name) for name in readers.__all__),
+        *(getattr(readers, name) for name in [*readers.__all__, "read_ratings"]),
         lambda p: read_ratings(p, layout="wide"),
     ]:
         with suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):

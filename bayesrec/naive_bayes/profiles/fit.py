@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.pairs import read_pairs
 from bayesrec.data.ratings import group_rows
+from bayesrec.data.readers import read_pairs
 from bayesrec.data.scale import Scale
 from bayesrec.naive_bayes.dirichlet import draw_log_shares
 from bayesrec.naive_bayes.moments import interval_of, log_share_cumulants, stratified_normals

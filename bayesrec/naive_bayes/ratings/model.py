@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bayesrec.data.ratings import Ratings, as_ratings
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
 from bayesrec.naive_bayes.ratings.scores import LevelScorer
 from bayesrec.posterior.model import Model, Run, Seed
@@ -110,9 +110,11 @@ class NaiveBayesCF(Model):
         """Return the counts of `ratings` under this model's prior, untempered."""
         if ratings.scale.levels is None:
             raise InputError(
-                f"NaiveBayesCF needs ratings on levels, and these are {ratings.scale}. Bin them first, for "
-                'example with frame["rating"] = pd.cut(frame["rating"], 5, labels=False) + 1, or declare '
-                "their levels with levels=, or use MatrixFactorization."
+                f"NaiveBayesCF needs ratings on levels, and these are {ratings.scale}. Bin them first, "
+                'for example with frame["rating"] = pd.cut(frame["rating"], 5, labels=False) + 1, or '
+                "declare their levels with ",
+                Keyword("levels"),
+                ", or use MatrixFactorization.",
             )
         n_levels = len(ratings.scale.levels)
         n_ids = (self.evidence != "users") * ratings.n_items + (self.evidence != "items") * ratings.n_users
@@ -137,7 +139,7 @@ class NaiveBayesCF(Model):
         """
         import pymc as pm
 
-        data = as_ratings(ratings)
+        data = as_ratings(ratings).plain("NaiveBayesCF")
         sides = self.counted(data).sides
         require_memory(
             sum(64 * (side.counts.n_items * side.counts.n_levels) ** 2 for side in sides),
@@ -177,4 +179,4 @@ def _gathered(ratings: Any, client: Any) -> Ratings:
     dask = sys.modules.get("dask")
     if dask is not None and dask.is_dask_collection(ratings):
         ratings = ratings.compute(scheduler=client)
-    return as_ratings(ratings)
+    return as_ratings(ratings).plain("NaiveBayesCF")

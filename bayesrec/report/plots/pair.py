@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesrec.data.pairs import read_pairs
+from bayesrec.data.readers import read_pairs
 from bayesrec.evaluation.held_out import require_rating_fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.rating.fit import RatingFit

@@ -12,7 +12,7 @@ from bayesrec.evaluation.rating_metrics import rating_metrics
 from bayesrec.runtime.workers import Columns, joined
 
 
-class Sheet(NamedTuple):
+class ScoreColumns(NamedTuple):
     """The user of each row, the fit's scores, and the baseline's, which are empty if not asked for."""
 
     users: np.ndarray
@@ -20,27 +20,27 @@ class Sheet(NamedTuple):
     baseline: Columns
 
     @classmethod
-    def pooled(cls, sheets: list[Self]) -> Self:
-        """Join sheets end to end."""
-        users, own, baseline = zip(*sheets, strict=True)
+    def pooled(cls, parts: list[Self]) -> Self:
+        """Join parts end to end."""
+        users, own, baseline = zip(*parts, strict=True)
         return cls(np.concatenate(users), joined(list(own)), joined(list(baseline)))
 
 
 @dataclass(frozen=True)
-class Marks:
+class Scores:
     """A row per test rating, a row per scored list if lists were made, and the settings behind them."""
 
-    ratings: Sheet
-    lists: Sheet | None
+    ratings: ScoreColumns
+    lists: ScoreColumns | None
     attrs: dict
 
     @classmethod
     def pooled(cls, parts: list[Self]) -> Self:
-        """Join the marks of several test sets that share their user codes."""
+        """Join the scores of several test sets that share their user codes."""
         lists = [part.lists for part in parts if part.lists is not None]
         return cls(
-            Sheet.pooled([part.ratings for part in parts]),
-            Sheet.pooled(lists) if lists else None,
+            ScoreColumns.pooled([part.ratings for part in parts]),
+            ScoreColumns.pooled(lists) if lists else None,
             parts[0].attrs,
         )
 
@@ -50,11 +50,11 @@ class Marks:
         if self.lists is not None:
             sections.append((self.lists, list_metrics, "popularity_baseline"))
         n_users, rows = _count_distinct(self.ratings.users), {}
-        for sheet, metrics, baseline_name in sections:
-            scored = _count_distinct(sheet.users)
-            counts = {"n": len(sheet.users), "users_scored": scored, "users_skipped": n_users - scored}
-            baseline = metrics(sheet.baseline, sheet.users) if sheet.baseline else {}
-            for name, estimate in metrics(sheet.own, sheet.users).items():
+        for part, metrics, baseline_name in sections:
+            scored = _count_distinct(part.users)
+            counts = {"n": len(part.users), "users_scored": scored, "users_skipped": n_users - scored}
+            baseline = metrics(part.baseline, part.users) if part.baseline else {}
+            for name, estimate in metrics(part.own, part.users).items():
                 beside = baseline.get(name, Estimate(np.nan)).value
                 rows[name] = {**estimate._asdict(), **counts, baseline_name: beside}
         baselines = ["mean_baseline", "popularity_baseline"] if self.ratings.baseline else []

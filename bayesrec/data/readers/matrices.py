@@ -6,17 +6,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.building import find_scale, ratings_from_table
-from bayesrec.data.cells import distinct_cells, id_column, is_blank, parse_numbers, to_ratings, typed_labels
 from bayesrec.data.ids import Ids
-from bayesrec.data.names import best_matches
-from bayesrec.data.ratings import Ratings
+from bayesrec.data.readers.building import find_scale, ratings_from_table
+from bayesrec.data.readers.cells import (
+    distinct_cells,
+    id_column,
+    is_blank,
+    parse_numbers,
+    to_ratings,
+    typed_labels,
+)
+from bayesrec.data.readers.names import best_matches
+from bayesrec.data.readers.table import Table, is_frame
 from bayesrec.data.scale import MAX_SEEN_LEVELS
-from bayesrec.data.table import Table, is_frame
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 
 
-def ratings_from_matrix(matrix: Any, levels: Any, missing: Any) -> Ratings:
+def ratings_from_matrix(matrix: Any, levels: Any, missing: Any) -> dict[str, Any]:
     """Return the ratings in a matrix of any kind; see `Ratings.from_matrix`."""
     if isinstance(matrix, pd.DataFrame):
         return _from_cells(Table(matrix, "matrix"), matrix.index, levels, missing)
@@ -32,7 +38,9 @@ def ratings_from_matrix(matrix: Any, levels: Any, missing: Any) -> Ratings:
     return ratings_from_matrix(frame, levels, missing)
 
 
-def ratings_from_wide_table(table: Table, role: str, chosen: Any, levels: Any, missing: Any) -> Ratings:
+def ratings_from_wide_table(
+    table: Table, role: str, chosen: Any, levels: Any, missing: Any
+) -> dict[str, Any]:
     """Return the ratings of a table whose rows are users. `role` is what the caller takes the rows for."""
     position = (
         _id_position(table, role)
@@ -80,8 +88,13 @@ def _id_position(table: Table, role: str) -> int | None:
             return 0
         if table.source != "DataFrame" and len(table) > 2 and (np.diff(numbers) > 0).all():
             raise table.error(
-                f"the first column is ambiguous: it could hold ids or ratings. Pass {role}=0 for ids "
-                f"or {role}=False for ratings."
+                (
+                    "the first column is ambiguous: it could hold ids or ratings. Pass ",
+                    Keyword(role, 0),
+                    " for ids or ",
+                    Keyword(role, False),
+                    " for ratings.",
+                )
             )
     return None
 
@@ -94,8 +107,8 @@ def _starts_with_counts(table: Table, missing: Any) -> bool:
     return len(table) > MAX_SEEN_LEVELS and np.array_equal(cells[:, 0], counts)
 
 
-def _cell_error(table: Table, problem: str, row: int, column: int) -> InputError:
-    return table.error(f"in column {table.names[column]!r}, {problem}", int(row))
+def _cell_error(table: Table, problem: object, row: int, column: int) -> InputError:
+    return table.error((f"in column {table.names[column]!r}, ", problem), int(row))
 
 
 def _numbers(table: Table, missing: Any) -> np.ndarray:
@@ -114,7 +127,7 @@ def _numbers(table: Table, missing: Any) -> np.ndarray:
     return values.reshape(frame.shape)
 
 
-def _from_cells(table: Table, row_labels: pd.Index, levels: Any, missing: Any) -> Ratings:
+def _from_cells(table: Table, row_labels: pd.Index, levels: Any, missing: Any) -> dict[str, Any]:
     cells = _numbers(table, missing)
     rows, columns = np.nonzero(~np.isnan(cells))
     values = cells[rows, columns]
@@ -124,14 +137,22 @@ def _from_cells(table: Table, row_labels: pd.Index, levels: Any, missing: Any) -
     try:
         users, items = Ids.from_labels(row_labels), Ids.from_labels(table.frame.columns)
     except InputError as problem:
-        raise table.error(str(problem)) from None
-    return Ratings(users, items, rows.astype(np.int32), columns.astype(np.int32), values, None, scale)
+        raise table.error(problem) from None
+    return {
+        "users": users,
+        "items": items,
+        "user_codes": rows.astype(np.int32),
+        "item_codes": columns.astype(np.int32),
+        "values": values,
+        "times": None,
+        "scale": scale,
+    }
 
 
-def _from_sparse(entries: Any, levels: Any, missing: Any) -> Ratings:
+def _from_sparse(entries: Any, levels: Any, missing: Any) -> dict[str, Any]:
     frame = pd.DataFrame({"user": entries.row, "item": entries.col, "rating": entries.data})
     found = ratings_from_table(Table(frame, "sparse matrix"), {}, levels=levels, missing=missing)
-    users, items = (Ids(pd.Index(np.arange(size))) for size in entries.shape)
-    user_codes = found.users.labels.to_numpy(np.int32)[found.user_codes]
-    item_codes = found.items.labels.to_numpy(np.int32)[found.item_codes]
-    return Ratings(users, items, user_codes, item_codes, found.values, None, found.scale)
+    for side, size in zip(("user", "item"), entries.shape, strict=True):
+        found[f"{side}_codes"] = found[f"{side}s"].labels.to_numpy(np.int32)[found[f"{side}_codes"]]
+        found[f"{side}s"] = Ids(pd.Index(np.arange(size)))
+    return found

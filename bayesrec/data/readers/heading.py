@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from bayesrec.data.cells import BLANKS
-from bayesrec.data.names import is_usual_name
-from bayesrec.errors import InputError
+from bayesrec.data.readers.cells import BLANKS
+from bayesrec.data.readers.names import is_usual_name
+from bayesrec.errors import InputError, Keyword
 
 # What a file should hold, which settles doubts about its form.
 Content = Literal["records", "matrix", "attributes", "prose"]
@@ -47,8 +47,11 @@ def find_heading(rows: list[list[str]], source: str, content: Content, header: b
         header = _is_header(first, body, content)
     if header is None:
         raise InputError(
-            f"{source}, row {start + 1}: this row is ambiguous: it could hold ids or ratings. "
-            "Pass header=True for ids or header=False for ratings."
+            f"{source}, row {start + 1}: this row is ambiguous: it could hold ids or ratings. Pass ",
+            Keyword("header", True),
+            " for ids or ",
+            Keyword("header", False),
+            " for ratings.",
         )
     if not header:
         return Heading(start, None, max(len(first), usual_width([first, *body])))

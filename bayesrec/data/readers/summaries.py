@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.cells import distinct_cells, parse_numbers
-from bayesrec.data.names import normalized
-from bayesrec.data.table import Table
+from bayesrec.data.readers.cells import distinct_cells, parse_numbers
+from bayesrec.data.readers.names import normalized
+from bayesrec.data.readers.table import Table
 
 _STATISTICS: dict[str, Callable[[np.ndarray], float]] = {
     **dict.fromkeys(("total", "totals", "grandtotal", "sum", "合计", "总计", "总和", "汇总"), np.sum),

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.data.ids import INTEGER, Ids
-from bayesrec.data.table import Table
-from bayesrec.errors import InputError
+from bayesrec.data.readers.table import Table
+from bayesrec.errors import InputError, Keyword
 
 BLANKS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n"})
 _DECIMAL = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
@@ -68,7 +68,7 @@ def first_row(flags: np.ndarray, positions: np.ndarray) -> int | None:
 
 
 def to_ratings(
-    column: pd.Series, missing: Any, decimal_comma: bool, error: Callable[[str, int], InputError]
+    column: pd.Series, missing: Any, decimal_comma: bool, error: Callable[[Any, int], InputError]
 ) -> np.ndarray:
     """Return a new float64 array of ratings: NaN where blank or marked as `missing`.
 
@@ -92,8 +92,11 @@ def to_ratings(
         if ambiguous[positions[bad]]:
             raise error(f"the rating {cell!r} is ambiguous. Write a decimal point, or no comma.", bad)
         raise error(
-            f"the rating {cell!r} is not a finite number. Correct it or, if it means unrated, "
-            f"pass missing={cell!r}.",
+            (
+                f"the rating {cell!r} is not a finite number. Correct it or, if it means unrated, pass ",
+                Keyword("missing", cell),
+                ".",
+            ),
             bad,
         )
     numbers[unrated] = np.nan
@@ -144,3 +147,30 @@ def _text_ids(table: Table, position: int, role: str) -> tuple[np.ndarray, pd.In
 
 def _no_id(table: Table, role: str, row: int) -> InputError:
     return table.error(f"the {role} is missing. Fill it in or drop the row.", row)
+
+
+def typed_column(table: Table, position: int) -> Any:
+    """Return a column of text as numbers if it all is. Leading zeros, as in postcodes, keep it text."""
+    if not table.is_text:
+        return table.column(position).infer_objects().array
+    positions, texts = distinct_cells(table.column(position))
+    used = np.isin(np.arange(len(texts)), positions)
+    blank = is_blank(texts)
+    numbers, ambiguous = parse_numbers(texts.where(used, "").str.strip("$€£¥ "), table.decimal_comma)
+    if not texts[used].str.match("0[0-9]").any():
+        strays = (~(np.isfinite(numbers) | blank | ambiguous))[positions]
+        if not strays.any():
+            if ambiguous.any():
+                raise table.error(
+                    f"the number {texts[ambiguous.argmax()]!r} is ambiguous. "
+                    "Write a decimal point, or no comma.",
+                    int(np.argmax(positions == ambiguous.argmax())),
+                )
+            return numbers[positions]
+        if strays.sum() < np.isfinite(numbers)[positions].sum():
+            row = int(strays.argmax())
+            table.warn(
+                f"column {table.names[position]!r} is read as categories, because {texts[positions[row]]!r} "
+                f"in row {table.row_name(row)} is not a number. Correct or blank that cell to get numbers.",
+            )
+    return np.where(blank, np.nan, texts.to_numpy(object))[positions]

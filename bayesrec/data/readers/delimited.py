@@ -9,9 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bayesrec.data.files import File, is_utf8
-from bayesrec.data.heading import MAX_TITLE_ROWS, Content, Heading, find_heading, names_columns, usual_width
-from bayesrec.errors import InputError
+from bayesrec.data.readers.files import File, is_utf8
+from bayesrec.data.readers.heading import (
+    MAX_TITLE_ROWS,
+    Content,
+    Heading,
+    find_heading,
+    names_columns,
+    usual_width,
+)
+from bayesrec.errors import InputError, Keyword
 
 HEAD_ROWS = 200
 _DELIMITERS = ("::", "\t", ";", ",", "|")
@@ -28,8 +35,9 @@ def read_delimited(
         lines = _head(stream)
     if "".join(lines[:2]).count("\0") > 2:
         raise InputError(
-            f"{file.name}: this is not {encoding} text. Name its encoding, such as encoding='utf-16', "
-            "or save it as CSV, xlsx or Parquet."
+            f"{file.name}: this is not {encoding} text. Name its encoding, such as ",
+            Keyword("encoding", "utf-16"),
+            ", or save it as CSV, xlsx or Parquet.",
         )
     delimiter = _find_delimiter(lines, content)
     head = _sample(lines, delimiter)

@@ -5,13 +5,18 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.cells import distinct_cells, first_row, is_blank, parse_numbers
-from bayesrec.data.names import normalized
-from bayesrec.data.table import Table
+from bayesrec.data.readers.cells import distinct_cells, first_row, is_blank, parse_numbers
+from bayesrec.data.readers.names import normalized
+from bayesrec.data.readers.table import Table
+from bayesrec.errors import Keyword
 
 _YEAR_LAST = r"^([0-9]{1,2})([/. -]),? ?([0-9]{1,2})[/. ,-]+([0-9]{4}|[0-9]{2})\b(.*)$"
 _SPREADSHEET_1970 = 25_569
-_WAY_OUT = "Write times as 2024-01-31, 2024-01-31T18:30:00 or seconds since 1970, or pass time=False."
+_WAY_OUT = (
+    "Write times as 2024-01-31, 2024-01-31T18:30:00 or seconds since 1970, or pass ",
+    Keyword("time", False),
+    ".",
+)
 
 
 class AmbiguousDate(Exception):
@@ -30,7 +35,7 @@ def to_times(table: Table, position: int) -> np.ndarray:
     else:
         return _parse_times(table, column)
     if (infinite := np.isinf(numbers)).any():
-        raise table.error(f"the time is infinite. {_WAY_OUT}", int(infinite.argmax()))
+        raise table.error(("the time is infinite. ", _WAY_OUT), int(infinite.argmax()))
     return _epoch_seconds(numbers, column.name)
 
 
@@ -83,10 +88,13 @@ def _parse_times(table: Table, column: pd.Series) -> np.ndarray:
         times[dates] = parse_dates(texts[dates])
     except AmbiguousDate as doubt:
         cell = dates[doubt.args[0]]
-        problem = f"the date {texts[cell]!r} is ambiguous: the day or the month could come first. {_WAY_OUT}"
+        problem = (
+            f"the date {texts[cell]!r} is ambiguous: the day or the month could come first. ",
+            _WAY_OUT,
+        )
         raise table.error(problem, int((positions == cell).argmax())) from None
     if (row := first_row(np.isnan(times) & ~blank, positions)) is not None:
-        raise table.error(f"{texts[positions[row]]!r} is not a time. {_WAY_OUT}", row)
+        raise table.error((f"{texts[positions[row]]!r} is not a time. ", _WAY_OUT), row)
     return times[positions]
 
 

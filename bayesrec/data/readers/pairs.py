@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from bayesrec.data.cells import id_column
-from bayesrec.data.ratings import Ratings
-from bayesrec.data.table import Table
-from bayesrec.data.tables import read_table
-from bayesrec.data.times import to_times
+from bayesrec.data.readers.cells import id_column
+from bayesrec.data.readers.extras import context_column, listed
+from bayesrec.data.readers.table import Table
+from bayesrec.data.readers.tables import read_table
+from bayesrec.data.readers.times import to_times
 from bayesrec.errors import InputError
 
 
@@ -18,6 +18,7 @@ def read_pairs(
     user: str | int | None = None,
     item: str | int | None = None,
     time: str | int | bool | None = None,
+    context: Any = None,
     encoding: str = "utf-8",
     header: bool | None = None,
 ) -> pd.DataFrame:
@@ -28,10 +29,12 @@ def read_pairs(
     pairs : DataFrame, Ratings, path, or list of (user, item) or (user, item, time)
         Other columns are ignored. A file without a header holds user and item, then optionally a time, a
         rating, or a rating and a time.
+    context : list of str, optional
+        Further columns to keep, where the table has them.
     user, item, time, encoding, header
         As in `read_ratings`.
     """
-    if isinstance(pairs, Ratings):
+    if hasattr(pairs, "user_codes"):  # Ratings
         return pairs.to_frame().drop(columns="rating")
     table = _listed(pairs) if pd.api.types.is_list_like(pairs) and not hasattr(pairs, "columns") else None
     if table is None:
@@ -42,6 +45,9 @@ def read_pairs(
     columns = {role: id_column(table, where[role], role).reset_index(drop=True) for role in ("user", "item")}
     if "time" in where:
         columns["time"] = to_times(table, where["time"])
+    for position, name in enumerate(map(str, table.names)):
+        if name in listed(context):
+            columns[name] = context_column(table, position)
     return pd.DataFrame(columns)
 
 

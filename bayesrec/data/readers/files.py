@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from bayesrec.data.ids import quote_some
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.runtime.limits import format_size, require_memory
 
 # An archive may unpack to ALWAYS_UNPACKED bytes, or to MAX_RATIO times its own size up to MAX_UNPACKED.
@@ -61,9 +61,11 @@ class File:
                 yield stream
         except UnicodeError as problem:
             raise InputError(
-                f"{self.name}, row {self._first_undecodable_row(encoding)}: these bytes are not {encoding} "
-                f"text ({getattr(problem, 'reason', problem)}). Name the file's encoding, such as "
-                "encoding='gbk', 'latin-1' or 'utf-16'."
+                f"{self.name}, row {self._first_undecodable_row(encoding)}: these bytes are not "
+                f"{encoding} text ({getattr(problem, 'reason', problem)}). Name the file's encoding, "
+                "such as ",
+                Keyword("encoding", "gbk"),
+                ", 'latin-1' or 'utf-16'.",
             ) from None
 
     def _first_undecodable_row(self, encoding: str) -> int:
@@ -81,7 +83,9 @@ def is_utf8(encoding: str) -> bool:
     try:
         return "é".encode(encoding, "replace").endswith("é".encode())
     except (LookupError, TypeError):
-        raise InputError(f"encoding={encoding!r} is unknown. Try 'utf-8', 'gbk' or 'latin-1'.") from None
+        raise InputError(
+            Keyword("encoding", encoding), " is unknown. Try 'utf-8', 'gbk' or 'latin-1'."
+        ) from None
 
 
 def unpacked(path: str | os.PathLike) -> File:

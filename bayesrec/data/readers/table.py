@@ -10,8 +10,10 @@ from typing import Any, Self
 import pandas as pd
 
 from bayesrec.data.ids import quote_some
-from bayesrec.data.names import best_matches, normalized
-from bayesrec.errors import DataWarning, InputError
+from bayesrec.data.readers.names import best_matches, normalized
+from bayesrec.errors import DataWarning, InputError, Keyword
+
+Column = str | int | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,15 +83,15 @@ class Table:
             ),
         )
 
-    def error(self, problem: str, row: int | None = None) -> InputError:
+    def error(self, problem: object, row: int | None = None) -> InputError:
         """Return an error that names this table and, given its position, a row."""
         place = self.source if row is None else f"{self.source}, row {self.row_name(row)}"
-        return InputError(f"{place}: {problem}")
+        return InputError(f"{place}: ", problem)
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: object) -> None:
         """Say what was left out of this table, pointing at the caller's own line."""
-        package = str(Path(__file__).parents[1] / "_")[:-1]
-        warnings.warn(f"{self.source}: {message}", DataWarning, stacklevel=2, skip_file_prefixes=(package,))
+        package = str(Path(__file__).parents[2] / "_")[:-1]
+        warnings.warn(DataWarning(f"{self.source}: ", message), stacklevel=2, skip_file_prefixes=(package,))
 
     def row_name(self, row: int) -> str:
         """Spell the row at a position as its owner knows it."""
@@ -117,14 +119,22 @@ class Table:
             matches = best_matches(role, free) if self.has_header else list(free)[:1]
             if len(matches) > 1:
                 raise self.error(
-                    f"the {role} column is ambiguous: it could be any of "
-                    f"{quote_some([free[match] for match in matches], 6)}. Name it with {role}=."
+                    (
+                        f"the {role} column is ambiguous: it could be any of "
+                        f"{quote_some([free[match] for match in matches], 6)}. Name it with ",
+                        Keyword(role),
+                        ".",
+                    )
                 )
             if matches:
                 found[role] = matches[0]
             elif role in required or chosen.get(role) is True:
                 raise self.error(
-                    f"there is no {role} column {self._among()}. Add one, or name it with {role}=."
+                    (
+                        f"there is no {role} column {self._among()}. Add one, or name it with ",
+                        Keyword(role),
+                        ".",
+                    )
                 )
         return found
 
@@ -135,12 +145,14 @@ class Table:
             position for position, name in enumerate(names) if normalized(name) == normalized(column)
         ]
         if len(matches) > 1:
-            raise self.error(f"{role}={column!r} is ambiguous. Give one of the positions {matches} instead.")
+            raise self.error(
+                (Keyword(role, column), f" is ambiguous. Give one of the positions {matches} instead.")
+            )
         if matches:
             return matches[0]
         if (isinstance(column, Integral) or str(column).isdecimal()) and 0 <= int(column) < len(names):
             return int(column)
-        raise self.error(f"{role}={column!r} is not {self._among()}.")
+        raise self.error((Keyword(role, column), f" is not {self._among()}."))
 
     def _among(self) -> str:
         if self.has_header:

@@ -8,81 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.building import ratings_from_table
-from bayesrec.data.cells import distinct_cells, encode_ids, id_column, is_blank, parse_numbers
-from bayesrec.data.files import File, unpacked
-from bayesrec.data.names import id_matches
-from bayesrec.data.pairs import read_pairs
-from bayesrec.data.ratings import Ratings
-from bayesrec.data.table import Table
-from bayesrec.data.tables import read_table
-from bayesrec.errors import InputError
-
-__all__ = [
-    "read_events",
-    "read_features",
-    "read_pages",
-    "read_pairs",
-    "read_ratings",
-    "read_texts",
-    "read_titles",
-]
-
-Column = str | int | None
-
-
-def read_ratings(
-    path: Any,
-    *,
-    user: Column = None,
-    item: Column = None,
-    rating: Column = None,
-    time: Column = None,
-    levels: Any = None,
-    missing: Any = None,
-    duplicates: str = "latest",
-    layout: str = "long",
-    encoding: str = "utf-8",
-    header: bool | None = None,
-) -> Ratings:
-    """Read ratings from delimited text, xlsx, Parquet or JSON Lines, compressed or not.
-
-    Parameters
-    ----------
-    path : str or Path
-    user, item, rating, time : str or int, optional
-        A column's name or 0-based position. By default usual names are recognised, and a file without a
-        header has them in this order. ``time=False`` ignores times.
-    levels : sequence of float, optional
-        Every possible rating. By default they are the values seen, if those are few and on a grid.
-    missing : number, text or a list of them, optional
-        Markers of "unrated", besides blanks, ``?`` and ``NA``.
-    duplicates : {"latest", "first", "last", "mean", "error"}
-        What stands when a pair is repeated. "latest" counts equal ratings once, lets times settle
-        conflicts and refuses the others. "first" and "last" go by row.
-    layout : {"long", "users_by_items", "items_by_users"}
-        A row for each rating, each user (also called "wide"), or each item.
-    encoding : str
-        Of a text file. It is never guessed.
-    header : bool, optional
-        Whether the first row names the columns. By default that is inferred.
-
-    Returns
-    -------
-    Ratings
-
-    Warns
-    -----
-    DataWarning
-        With the number of blank or repeated ratings left out.
-    """
-    table = read_table(
-        path, encoding=encoding, header=header, content="records" if layout == "long" else "matrix"
-    )
-    columns = {"user": user, "item": item, "rating": rating, "time": time}
-    return ratings_from_table(
-        table, columns, levels=levels, missing=missing, duplicates=duplicates, layout=layout
-    )
+from bayesrec.data.readers.cells import (
+    distinct_cells,
+    encode_ids,
+    id_column,
+    typed_column,
+)
+from bayesrec.data.readers.files import File, unpacked
+from bayesrec.data.readers.names import id_matches
+from bayesrec.data.readers.table import Column, Table
+from bayesrec.data.readers.tables import read_table
+from bayesrec.errors import InputError, Keyword
 
 
 def read_features(
@@ -107,7 +43,7 @@ def read_features(
     table = read_table(path, encoding=encoding, header=header, content="attributes").with_index_as_columns()
     table, index = (table, pd.RangeIndex(len(table))) if id is False else _split_off_ids(table, id, "id")
     names = [name if table.has_header else f"column_{name}" for name in table.names]
-    columns = {position: _typed(table, position) for position in range(len(names))}
+    columns = {position: typed_column(table, position) for position in range(len(names))}
     return pd.DataFrame(columns, index=range(len(table))).set_axis(index).set_axis(names, axis=1)
 
 
@@ -170,37 +106,14 @@ def read_texts(
         others = [at for at in range(width) if label in (None, False) or at != table.position("label", label)]
         text = max(others, key=lambda at: _texts(table.rows(slice(1000)), at).str.len().sum(), default=None)
     if label is None and not table.has_header and width > 2:
-        raise table.error(f"its {width} columns have no names. Give the label's position with label=.")
+        raise table.error(
+            (f"its {width} columns have no names. Give the label's position with ", Keyword("label"), ".")
+        )
     where = table.locate(["text"], ["label"], {"text": text, "label": label})
     frame = pd.DataFrame({"text": _texts(table, where["text"])})
     if "label" in where and (_texts(table, where["label"]) != "").any():
         frame["label"] = id_column(table, where["label"], "label").to_numpy()
     return frame
-
-
-def read_events(
-    path: Any,
-    *,
-    user: Column = None,
-    item: Column = None,
-    event: Column = None,
-    encoding: str = "utf-8",
-    header: bool | None = None,
-) -> pd.DataFrame:
-    """Read who browsed or bought what: columns ``user, item`` and, if the file has it, ``event``.
-
-    The keywords are as in `read_ratings`. Without a header, a third column of words is the event.
-    """
-    table = read_table(path, encoding=encoding, header=header).with_index_as_columns()
-    if len(table) == 0:
-        raise table.error("there are no events in it.")
-    where = table.locate(["user", "item"], ["event"], {"user": user, "item": item, "event": event})
-    events = pd.DataFrame({role: id_column(table, where[role], role).to_numpy() for role in ("user", "item")})
-    if "event" in where:
-        kinds = _texts(table, where["event"])
-        if table.has_header or event is not None or not kinds.str.match("[0-9]").all():
-            events["event"] = kinds
-    return events
 
 
 def _texts(table: Table, position: int) -> pd.Series:
@@ -226,8 +139,12 @@ def _split_off_ids(table: Table, chosen: Column, role: str) -> tuple[Table, pd.I
         row = int(pd.Series(codes).duplicated().argmax())
         earlier = table.row_name(int(np.argmax(codes == codes[row])))
         raise table.error(
-            f"the id {ids.texts[codes[row]]!r} is also in row {earlier}. "
-            f"Keep one row for each id, or name the column of ids with {role}=.",
+            (
+                f"the id {ids.texts[codes[row]]!r} is also in row {earlier}. Keep one row for each id, "
+                "or name the column of ids with ",
+                Keyword(role),
+                ".",
+            ),
             row,
         )
     index = ids.labels.take(codes).rename(table.names[position] or None if table.has_header else None)
@@ -243,33 +160,6 @@ def _text_by_id(table: Table, id_column: Column, id_role: str, chosen: Column, r
     only_one = chosen is None and len(rest.names) == 1
     position = 0 if only_one else rest.locate([role], [], {role: chosen})[role]
     return _texts(rest, position).set_axis(index).rename(role)
-
-
-def _typed(table: Table, position: int) -> Any:
-    """Return a column of text as numbers if it all is. Leading zeros, as in postcodes, keep it text."""
-    if not table.is_text:
-        return table.column(position).infer_objects().array
-    positions, texts = distinct_cells(table.column(position))
-    used = np.isin(np.arange(len(texts)), positions)
-    blank = is_blank(texts)
-    numbers, ambiguous = parse_numbers(texts.where(used, "").str.strip("$€£¥ "), table.decimal_comma)
-    if not texts[used].str.match("0[0-9]").any():
-        strays = (~(np.isfinite(numbers) | blank | ambiguous))[positions]
-        if not strays.any():
-            if ambiguous.any():
-                raise table.error(
-                    f"the number {texts[ambiguous.argmax()]!r} is ambiguous. "
-                    "Write a decimal point, or no comma.",
-                    int(np.argmax(positions == ambiguous.argmax())),
-                )
-            return numbers[positions]
-        if strays.sum() < np.isfinite(numbers)[positions].sum():
-            row = int(strays.argmax())
-            table.warn(
-                f"column {table.names[position]!r} is read as categories, because {texts[positions[row]]!r} "
-                f"in row {table.row_name(row)} is not a number. Correct or blank that cell to get numbers.",
-            )
-    return np.where(blank, np.nan, texts.to_numpy(object))[positions]
 
 
 def _page_files(path: str | os.PathLike) -> dict[str, File] | None:

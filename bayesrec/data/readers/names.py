@@ -47,6 +47,8 @@ _TIERS: dict[str, list[set[str]]] = {
         {"date", "ratingdate", "reviewdate", "reviewtime", "createdat", "日期"},
     ],
     "event": [{"event", "eventtype", "action", "behavior", "behaviour", "行为", "事件"}, {"type", "kind"}],
+    "order": [{"order", "position", "step", "sequence"}],
+    "count": [{"count", "quantity", "qty", "plays", "playcount", "数量", "次数"}],
     "title": [set(_TITLES.split()), {"name", "名称"}],
     "text": [
         {"text", "文本"},

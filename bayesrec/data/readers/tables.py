@@ -13,11 +13,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesrec.data.delimited import HEAD_ROWS, gather, read_delimited
-from bayesrec.data.files import File, unpacked
-from bayesrec.data.heading import Content, Heading, find_heading
-from bayesrec.data.summaries import without_summary_columns, without_summary_rows
-from bayesrec.data.table import Table
+from bayesrec.data.readers.delimited import HEAD_ROWS, gather, read_delimited
+from bayesrec.data.readers.files import File, unpacked
+from bayesrec.data.readers.heading import Content, Heading, find_heading
+from bayesrec.data.readers.summaries import without_summary_columns, without_summary_rows
+from bayesrec.data.readers.table import Table
 from bayesrec.errors import InputError
 from bayesrec.runtime.limits import require_memory
 
@@ -37,6 +37,8 @@ def read_table(
     content : {"records", "matrix", "attributes", "prose"}
         What the file should hold, which settles doubts about its delimiter and header.
     """
+    if isinstance(path, Table):
+        return path
     if not isinstance(path, str | os.PathLike):
         return Table.from_frame(path)
     table = without_summary_rows(_read_file(unpacked(path), encoding, header, content))

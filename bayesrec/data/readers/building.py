@@ -1,4 +1,4 @@
-"""From a table of cells to checked `Ratings`."""
+"""From a table of cells to the checked fields of `Ratings`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrec.data.cells import encode_ids, to_ratings
-from bayesrec.data.ratings import Ratings, pair_keys
+from bayesrec.data.ids import pair_keys
+from bayesrec.data.readers.cells import encode_ids, to_ratings
+from bayesrec.data.readers.extras import extra_fields, listed
+from bayesrec.data.readers.table import Table
+from bayesrec.data.readers.times import to_times
 from bayesrec.data.scale import Scale
-from bayesrec.data.table import Table
-from bayesrec.data.times import to_times
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.runtime.limits import require_choice
 
-LAYOUTS = ("long", "wide", "users_by_items", "items_by_users")
 DUPLICATES = ("latest", "first", "last", "mean", "error")
 _WIDE_HINT = (
-    "If the table has a column for each item or user, pass layout='users_by_items' or 'items_by_users'."
+    "If the table has a column for each item or user, pass ",
+    Keyword("layout", "users_by_items"),
+    " or 'items_by_users'.",
 )
 
 
@@ -28,25 +30,21 @@ def ratings_from_table(
     levels: Any = None,
     missing: Any = None,
     duplicates: str = "latest",
-    layout: str = "long",
-) -> Ratings:
+) -> dict[str, Any]:
     """Return the ratings in `table`; see `read_ratings`. `levels` may also be a `Scale` to adopt."""
-    require_choice("layout", layout, LAYOUTS)
     require_choice("duplicates", duplicates, DUPLICATES)
-    if layout != "long":
-        from bayesrec.data.matrices import ratings_from_wide_table
-
-        if layout == "items_by_users":
-            return ratings_from_wide_table(table, "item", columns.get("item"), levels, missing).T
-        return ratings_from_wide_table(table, "user", columns.get("user"), levels, missing)
-
     table = table.with_index_as_columns()
-    where = _locate(table, columns)
+    names = listed(columns.get("context"))
+    columns = {role: column for role, column in columns.items() if role != "context"}
+    where = _locate(table, columns | {f"context {number}": name for number, name in enumerate(names)})
     values = to_ratings(table.column(where["rating"]), missing, table.decimal_comma, table.error)
     if n_blank := int(np.isnan(values).sum()):
         table, values = table.rows(~np.isnan(values)), values[~np.isnan(values)]
     if not table.has_header and columns.get("rating") is None and len(values) and values.min() > 1e8:
-        raise table.error(f"the rating {values[0]:.0f} looks like a time. Give its column with rating=.", 0)
+        raise table.error(
+            (f"the rating {values[0]:.0f} looks like a time. Give its column with ", Keyword("rating"), "."),
+            0,
+        )
     users, user_codes = encode_ids(table, where["user"], "user")
     items, item_codes = encode_ids(table, where["item"], "item")
     times = to_times(table, where["time"]) if "time" in where else None
@@ -57,6 +55,7 @@ def ratings_from_table(
     if kept is not None:
         user_codes, item_codes, values = user_codes[kept], item_codes[kept], values[kept]
         times = None if times is None else times[kept]
+    extras = extra_fields(table if kept is None else table.rows(kept), where)
     scale = find_scale(
         table,
         values,
@@ -67,13 +66,25 @@ def ratings_from_table(
         table.warn(f"{n_blank:,} blank rating{'s' * (n_blank > 1)} left out as unrated.")
     if n_repeats := len(table) - len(values):
         table.warn(
-            f"{n_repeats:,} repeated rating{'s' * (n_repeats > 1)} left out (duplicates={duplicates!r}).",
+            (
+                f"{n_repeats:,} repeated rating{'s' * (n_repeats > 1)} left out (",
+                Keyword("duplicates", duplicates),
+                ").",
+            ),
         )
-    return Ratings(users, items, user_codes, item_codes, values, times, scale)
+    return {
+        "users": users,
+        "items": items,
+        "user_codes": user_codes,
+        "item_codes": item_codes,
+        "values": values,
+        "times": times,
+        "scale": scale,
+    } | extras
 
 
 def find_scale(
-    table: Table, values: np.ndarray, levels: Any, error: Callable[[str, int], InputError]
+    table: Table, values: np.ndarray, levels: Any, error: Callable[[Any, int], InputError]
 ) -> Scale:
     """Infer or adopt the scale. `error` makes the exception from a problem and its position in `values`."""
     if len(values) == 0:
@@ -82,10 +93,10 @@ def find_scale(
         try:
             return Scale.infer(values)
         except InputError as problem:
-            raise table.error(str(problem)) from None
+            raise table.error(problem) from None
     scale = levels if isinstance(levels, Scale) else Scale.infer([], levels)
     if len(stray := scale.strays(values)):
-        raise error(f"the rating {stray[0]:.10g} {scale.complaint}", int((values == stray[0]).argmax()))
+        raise error((f"the rating {stray[0]:.10g} ", scale.complaint), int((values == stray[0]).argmax()))
     return scale
 
 
@@ -94,8 +105,17 @@ def _locate(table: Table, columns: Mapping[str, Any]) -> dict[str, int]:
     if not table.has_header and width > 4:
         if any(columns.get(role) is None for role in roles):
             raise table.error(
-                f"its {width} columns have no names, so their roles are ambiguous. Give their positions, "
-                f"from 0, with user=, item= and rating=. {_WIDE_HINT}"
+                (
+                    f"its {width} columns have no names, so their roles are ambiguous. Give their "
+                    "positions, from 0, with ",
+                    Keyword("user"),
+                    ", ",
+                    Keyword("item"),
+                    " and ",
+                    Keyword("rating"),
+                    ". ",
+                    _WIDE_HINT,
+                )
             )
         return table.locate(roles, [], columns)
     try:
@@ -103,7 +123,7 @@ def _locate(table: Table, columns: Mapping[str, Any]) -> dict[str, int]:
     except InputError as problem:
         if width <= 3 or any(column is not None for column in columns.values()):
             raise
-        raise InputError(f"{problem} {_WIDE_HINT}") from None
+        raise InputError(problem, " ", _WIDE_HINT) from None
 
 
 def _settle_repeats(
@@ -151,7 +171,11 @@ def _repeat_error(
     user, item = (str(table.column(where[role]).iloc[rows[1]]) for role in ("user", "item"))
     doubt = ", and no time tells which is later" if rule == "latest" else ""
     return table.error(
-        f"user {user!r} rates item {item!r} {values[rows[1]]:g} here and {values[rows[0]]:g} in row "
-        f"{table.row_name(rows[0])}{doubt}. Remove one, or pass duplicates='last', 'first' or 'mean'.",
+        (
+            f"user {user!r} rates item {item!r} {values[rows[1]]:g} here and {values[rows[0]]:g} in "
+            f"row {table.row_name(rows[0])}{doubt}. Remove one, or pass ",
+            Keyword("duplicates", "last"),
+            ", 'first' or 'mean'.",
+        ),
         rows[1],
     )
