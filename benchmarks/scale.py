@@ -12,7 +12,7 @@ import pyarrow.csv
 from measure import CORES, WORK, row, timed, warm_up
 
 import bayesrec as br
-from bayesrec.factor.sweep import Sweeper
+from bayesrec.factor.sweep import Chain
 
 SIZES = {"2.5 million": (16_000, 6_000, 2_500_000), "25 million": (160_000, 60_000, 25_000_000)}
 CSV, SAVED = WORK / "simulated.csv", WORK / "simulated.nc"
@@ -32,15 +32,15 @@ def factor(name: str) -> list[dict]:
     options, sweeps, plain = (
         {"tune": 8, "draws": 8, "thin": 1, "chains": 2, "cores": CORES},
         [],
-        Sweeper.sweep,
+        Chain.sweep,
     )
 
-    def clocked(sweeper: Sweeper, number: int) -> None:
+    def clocked(chain: Chain) -> None:
         start = time.perf_counter()
-        plain(sweeper, number)
+        plain(chain)
         sweeps.append(time.perf_counter() - start)
 
-    with mock.patch.object(Sweeper, "sweep", clocked):
+    with mock.patch.object(Chain, "sweep", clocked):
         fit = timed(lambda: br.MatrixFactorization().fit(read.result, random_seed=0, **options))
     note = f"{statistics.median(sweeps):.3f} s a sweep on one core"
     return [

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import smurff
-from bayesrec.factor.layout import Layout
 from measure import CORES, Timing, plain, rmse, row, split, timed, warm_up
 from scipy.sparse import coo_matrix
+
+from bayesrec.factor.design import Design
 
 CASES = [("1M", 32), ("1M", 64), ("u1", 32), ("MovieTweetings", 32), ("Jester", 32)]
 ROUNDS = 10  # the contenders take turns, so that a busy spell of the machine slows them all
@@ -50,10 +51,9 @@ def matrix_multiply_rate() -> float:
 
 
 def sweep_operations(train: Any, rank: int) -> float:
-    """Count half a Gram matrix for each partner summed, targets, scores and Cholesky factors."""
+    """Count half a Gram matrix for each neighbour summed, targets, scores and Cholesky factors."""
     shape, size = (train.n_users, train.n_items), rank + 1
-    layout = Layout.of(train.user_codes, train.item_codes, shape, train.values, {})
-    summed = sum(int(side.segments[:, 1].sum()) for side in (layout.users, layout.items))
+    summed = sum(int(side.segments[:, 1].sum()) for side in Design.of(train).batches.values())
     return summed * size * (size + 1) + 6 * len(train) * size + sum(shape) * size**3 / 3
 
 

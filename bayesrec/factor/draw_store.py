@@ -108,9 +108,8 @@ class Checkpoint:
         """Move `chains` to where the folder left them, and return the number of sweeps done."""
         if self._saved is not None:
             for number, chain in enumerate(chains):
-                saved, chain.sweeps = self._saved.arrays(f"chain_{number}"), self._saved.header["sweeps"]
-                for name, array in chain.state.items():
-                    array[...] = saved[name].reshape(array.shape)
+                chain.restore(self._saved.arrays(f"chain_{number}"))
+                chain.sweeps = self._saved.header["sweeps"]
         return chains[0].sweeps
 
     def write(self, chains: list[Chain]) -> None:

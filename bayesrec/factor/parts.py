@@ -115,7 +115,17 @@ class OffsetStep(Step):
         chain, count = self.chain, len(self.share)
         return (chain.latent - chain.scores)[:count] + self.share, chain.roots[chain.design.user_of] ** 2
 
-    def move_to(self, share: np.ndarray) -> None:
-        """Replace the share, here and in the chain's scores."""
-        self.chain.scores[: len(share)] += share - self.share
-        self.share[:] = share
+    def current_share(self) -> np.ndarray:
+        """Return the share that the state gives."""
+        return self.share
+
+    def refresh(self) -> None:
+        """Bring the share up to date with the state."""
+        self.share[:] = self.current_share()
+
+    def moved(self) -> None:
+        """Bring the share and the chain's scores up to date with the state."""
+        scores = self.chain.scores[: len(self.share)]
+        scores -= self.share
+        self.refresh()
+        scores += self.share

@@ -49,6 +49,9 @@ class Step:
     def draw(self) -> None:
         """Redraw the state given everything else, and keep ``chain.scores`` up to date."""
 
+    def refresh(self) -> None:
+        """Recompute whatever is derived from the state, which was set from outside."""
+
     def redrawn(self) -> Arrays:
         """Return what an update hands to the part's `folded_in`."""
         return self.state
@@ -103,6 +106,13 @@ class Chain:
     def state(self) -> Arrays:
         """Every part's arrays."""
         return {name: array for step in self.steps for name, array in step.state.items()}
+
+    def restore(self, state: Arrays) -> None:
+        """Move to `state`."""
+        for name, array in self.state.items():
+            array[...] = state[name].reshape(array.shape)
+        for step in self.steps:
+            step.refresh()
 
     def key(self, name: str) -> np.uint64:
         """Return the key of the random stream that has this `name` in this sweep."""

@@ -64,6 +64,12 @@ def _naive_bayes_tilt(snapshot: Snapshot) -> None:
     snapshot.header["tilt"] = {"lasting": 0.25, "fading": 0.0}
 
 
+def _profile_events(snapshot: Snapshot) -> None:
+    """Who opened what was a table of ratings that were all 1."""
+    ratings = snapshot.groups.pop("ratings")
+    snapshot.groups["events"] |= {name: ratings[name] for name in ("user_code", "item_code")}
+
+
 def _label_noise(snapshot: Snapshot) -> None:
     if tempering := snapshot.header["tempering"]:
         tempering["label_noise"] = tempering.pop("doubt")
@@ -73,5 +79,6 @@ def _label_noise(snapshot: Snapshot) -> None:
 _MIGRATIONS: list[tuple[int, str, Callable[[Snapshot], None]]] = [
     (2, "NaiveBayesFit", _naive_bayes_tilt),
     (3, "FactorFit", _factor_parts),
+    (3, "ProfileFit", _profile_events),
     *((3, kind, _label_noise) for kind in ("NaiveBayesFit", "TextFit", "CategoricalFit", "ProfileFit")),
 ]

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -25,9 +26,9 @@ def whole(ratings):
 
 
 def assert_same_draws(fit, whole):
-    for name in ("users", "items", "styles"):
+    for name in ("users", "items", "likelihood.responses"):
         found, wanted = (
-            getattr(each, name).rows.stored.reshape(3, each.run.draws, -1) for each in (fit, whole)
+            attrgetter(name)(each).rows.stored.reshape(3, each.run.draws, -1) for each in (fit, whole)
         )
         np.testing.assert_array_equal(found, wanted[:, : fit.run.draws])
 
@@ -48,14 +49,14 @@ def interruptible():
 @pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("cores", [1, 2])
 def test_ctrl_c_keeps_the_finished_draws(ratings, whole, cores, monkeypatch):
-    plain, signalled = sweep.Sweeper.sweep, {}
+    plain, signalled = sweep.Chain.sweep, {}
 
-    def interrupting(self, number):
-        if number == 50 and signalled.setdefault("by", self) is self:
+    def interrupting(self):
+        if self.sweeps == 50 and signalled.setdefault("by", self) is self:
             os.kill(os.getpid(), signal.SIGINT)
-        plain(self, number)
+        plain(self)
 
-    monkeypatch.setattr(sweep.Sweeper, "sweep", interrupting)
+    monkeypatch.setattr(sweep.Chain, "sweep", interrupting)
     monkeypatch.setattr("bayesrec.factor.chains._LEG_SECONDS", 0)
     with pytest.warns(UserWarning, match="Interrupted: keeping 1[5-9] of 30"):
         fit = MODEL.fit(ratings.take(slice(None)), cores=cores, **RUN)
@@ -69,9 +70,9 @@ KILLED_RUN = f"""
 import os, signal, sys
 import bayesrec as br
 from bayesrec.factor import chains, sweep
-plain, chains._LEG_SECONDS = sweep.Sweeper.sweep, 0
+plain, chains._LEG_SECONDS = sweep.Chain.sweep, 0
 die = lambda: os.kill(os.getpid(), signal.SIGKILL)
-sweep.Sweeper.sweep = lambda self, number: die() if number == 45 else plain(self, number)
+sweep.Chain.sweep = lambda self: die() if self.sweeps == 45 else plain(self)
 ratings = br.datasets.simulate(300, 200, 15_000)
 br.MatrixFactorization(rank=4).fit(ratings, checkpoint=sys.argv[1], checkpoint_every=0, **{RUN})
 """
@@ -79,10 +80,8 @@ br.MatrixFactorization(rank=4).fit(ratings, checkpoint=sys.argv[1], checkpoint_e
 
 def test_a_killed_run_resumes_to_the_same_draws(ratings, whole, tmp_path, monkeypatch):
     assert subprocess.run([sys.executable, "-c", KILLED_RUN, tmp_path]).returncode == -signal.SIGKILL
-    plain, numbers = sweep.Sweeper.sweep, []
-    monkeypatch.setattr(
-        sweep.Sweeper, "sweep", lambda self, number: (numbers.append(number), plain(self, number))
-    )
+    plain, numbers = sweep.Chain.sweep, []
+    monkeypatch.setattr(sweep.Chain, "sweep", lambda self: (numbers.append(self.sweeps), plain(self)))
     assert_same_draws(MODEL.fit(ratings, checkpoint=tmp_path, **RUN | {"random_seed": None}), whole)
     assert min(numbers) == 45
     with pytest.raises(br.InputError, match="other ratings"):

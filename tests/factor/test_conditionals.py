@@ -2,21 +2,16 @@
 
 import numpy as np
 import pytest
-from bayesrec.factor.layout import Layout
-from bayesrec.factor.link import Link
-from bayesrec.factor.state import ResponsePrior, RowPrior
+from bayesrec.factor.terms.groups import Grouping
 from scipy import stats
 
-from bayesrec.factor.kernels import (
-    effects,
-    gaussian_responses,
-    grams,
-    ordinal_responses,
-    population,
-    rows,
-    scores,
-)
+import bayesrec as br
+from bayesrec.factor.design import Design, Side
+from bayesrec.factor.kernels import embeddings, grams, groups, noise_scales, population, scores, thresholds
 from bayesrec.factor.kernels.latent import draw_latent
+from bayesrec.factor.likelihoods import Gaussian, Ordinal
+from bayesrec.factor.likelihoods.base import ResponsePrior
+from bayesrec.factor.terms.embedding_steps import RowPrior
 from bayesrec.runtime.stacks import WIDEST_STACK
 from bayesrec.runtime.streams import stream_key
 
@@ -27,14 +22,20 @@ def floats(values):
     return np.ascontiguousarray(values, np.float32)
 
 
-def copies_of(observed, day_numbers=None):
-    """Lay out COPIES users who all gave the same ratings."""
-    count = len(observed)
-    users, items = np.arange(COPIES).repeat(count), np.tile(np.arange(count), COPIES)
-    days = (
-        {} if day_numbers is None else {"day": np.tile(day_numbers, COPIES) + users * (max(day_numbers) + 1)}
+def arranged(users, items, shape, times=None):
+    """Return the design of these pairs, with every user and item in it."""
+    ids = br.Ratings.from_matrix(np.eye(*shape) + np.eye(*shape, 1) + 0.5)
+    data = br.Ratings(ids.users, ids.items, users, items, np.zeros(len(users)), times, ids.scale)
+    sides = Side(np.arange(shape[0]), shape[0], shape[0]), Side(np.arange(shape[1]), shape[1], shape[1])
+    return Design(data, *sides, np.arange(len(users)), data.by_user.starts, items.astype(np.int32))
+
+
+def copies_of(count, days=None):
+    """Return the design of COPIES users who all rated the same items."""
+    times = None if days is None else np.tile(days, COPIES) * 86_400.0
+    return arranged(
+        np.arange(COPIES).repeat(count), np.tile(np.arange(count), COPIES), (COPIES, max(count, 2)), times
     )
-    return Layout.of(users, items, (COPIES, count), np.tile(observed, COPIES), days)
 
 
 def tiled(values):
@@ -57,12 +58,12 @@ def positive_definite(rng, size):
 def test_rows_are_draws_from_the_regression_posterior(rank, count, relaxation):
     rng = np.random.default_rng(rank)
     neighbours, roots = floats(rng.normal(size=(count, rank + 1))), floats(rng.uniform(0.5, 2, count))
-    layout = copies_of(rng.normal(size=count))
+    layout, observed = copies_of(count), tiled(rng.normal(size=count))
     prior_mean, prior_precision = rng.normal(size=rank + 1), positive_definite(rng, rank + 1)
     design, weights = np.c_[neighbours[:, :-1], np.ones(count)], (1.3 * roots) ** 2
     covariance = np.linalg.inv(prior_precision + design.T * weights @ design)
     mean = covariance @ (
-        prior_precision @ prior_mean + design.T * weights @ (layout.observed[:count] - neighbours[:, -1])
+        prior_precision @ prior_mean + design.T * weights @ (observed[:count] - neighbours[:, -1])
     )
 
     packed = grams.Regressors.empty(count, rank)
@@ -70,12 +71,12 @@ def test_rows_are_draws_from_the_regression_posterior(rank, count, relaxation):
     prior = RowPrior.of(np.ones((COPIES, 1), np.float32), prior_mean[None, None], prior_precision[None])
     before = floats(rng.multivariate_normal(mean, covariance, COPIES))
     drawn, own_roots = before.copy(), np.full(COPIES, 1.3, np.float32)
-    rows.draw_embeddings(
+    embeddings.draw_embeddings(
         stream_key(0),
         0,
         COPIES // 8 - 1,
-        layout.users,
-        layout.observed,
+        layout.batches["users"],
+        observed,
         packed,
         own_roots,
         prior,
@@ -97,30 +98,31 @@ def test_rows_that_share_some_neighbours_each_get_their_own_regression(rank):
     rated[3] = False
     targets, neighbours = rng.normal(size=rated.shape), floats(rng.normal(size=(n_neighbours, size)))
     # The rows are items here, so their targets are scattered over the users' order.
-    layout = Layout.of(*np.nonzero(rated.T), rated.T.shape, targets.T[rated.T], {})
+    layout = arranged(*np.nonzero(rated.T), rated.T.shape)
+    observed = layout.padded(targets.T[rated.T])
     roots, packed = floats(rng.uniform(0.5, 2, n_neighbours)), grams.Regressors.empty(n_neighbours, rank)
     grams.pack(neighbours, roots, packed)
     precisions = np.array([positive_definite(rng, size) for _ in range(3)])
     prior = RowPrior.of(np.ones((7, 1), np.float32), rng.normal(size=(3, 1, size)), precisions)
     own_roots, drawn = floats(rng.uniform(0.5, 2, n_rows)), np.zeros((n_rows, size), np.float32)
     # A relaxation of -1 mirrors a row in its conditional mean, with no noise.
-    rows.draw_embeddings(
-        stream_key(0), 0, 3, layout.items, layout.observed, packed, own_roots, prior, -1.0, drawn
+    embeddings.draw_embeddings(
+        stream_key(0), 0, 3, layout.batches["items"], observed, packed, own_roots, prior, -1.0, drawn
     )
     design = np.c_[neighbours[:, :-1], np.ones(n_neighbours)]
     for row in range(n_rows):
         weighted = design.T * rated[row] * (roots * own_roots[row]) ** 2
         weighted_mean = prior.weighted_means[row] + weighted @ (targets[row] - neighbours[:, -1])
-        mean = np.linalg.solve(precisions[row // 7] + weighted @ design, weighted_mean)
+        mean = np.linalg.solve(precisions[row % 3] + weighted @ design, weighted_mean)
         np.testing.assert_allclose(drawn[row] / 2, mean, atol=2e-4)
 
 
 @pytest.mark.parametrize("rank", [3, 8, 19])
 def test_scores(rank):
     rng = np.random.default_rng(rank)
-    layout = copies_of(np.zeros(3))
+    layout = copies_of(3)
     users, items = (floats(rng.normal(size=(count, rank + 1))) for count in (COPIES, 3))
-    found = np.zeros_like(layout.observed)
+    found = layout.padded()
     scores.score_ratings(
         0, COPIES, layout.starts, layout.item_of, users, items, scores.factors_of(users), found
     )
@@ -129,10 +131,13 @@ def test_scores(rank):
 
 
 def test_latent_ratings_are_truncated_normals_even_far_out():
-    link, levels = Link(4, True, anchor=1, center=0.2), np.array([0, 1, 2, 3, 0, 3, 1, 2, 2])
+    likelihood, levels = (
+        Ordinal(n_levels=4, user_noise=True, anchor=1, center=0.2),
+        np.array([0, 1, 2, 3, 0, 3, 1, 2, 2]),
+    )
     means, response = np.array([0.0, 0.3, -1, 1, 6, -6, 5, -4, 0.5]), np.log([0.7, 1.1, 0.8])
-    layout, latent = copies_of(levels), tiled(np.zeros(9))
-    arguments = (layout.starts, layout.observed, tiled(means), link.anchor, link.center)
+    layout, latent = copies_of(9), tiled(np.zeros(9))
+    arguments = (layout.starts, tiled(levels), tiled(means), likelihood.anchor, likelihood.center)
     draw_latent(stream_key(0), 0, COPIES, *arguments, floats(np.tile(response, (COPIES, 1))), latent)
     edges = np.array([-np.inf, -0.5, 0.2, 1.3, np.inf])
     for draws, level, mean in zip(latent[:-WIDEST_STACK].reshape(COPIES, -1).T, levels, means, strict=True):
@@ -141,46 +146,50 @@ def test_latent_ratings_are_truncated_normals_even_far_out():
 
 
 @pytest.mark.parametrize(
-    "link",
+    "likelihood",
     [
-        Link(4, True, 1, 0.2),
-        Link(4, False, 0, -0.4),
-        Link(2, True),
-        Link(0, True),
-        Link(0, True, user_amplitude=True),
+        Ordinal(n_levels=4, user_noise=True, anchor=1, center=0.2),
+        Ordinal(n_levels=4, user_noise=False, center=-0.4),
+        Ordinal(n_levels=2, user_noise=True),
+        Gaussian(user_noise=True),
+        Gaussian(user_noise=True, user_amplitude=True),
     ],
 )
-def test_responses_reach_the_posterior_that_importance_sampling_finds(link):
+def test_responses_reach_the_posterior_that_importance_sampling_finds(likelihood):
     rng = np.random.default_rng(1)
-    means, size = rng.normal(size=11), link.n_personal
-    observed = rng.integers(link.n_levels, size=11) if link.is_ordinal else rng.normal(size=11)
+    means, size = rng.normal(size=11), likelihood.n_personal
+    observed = (
+        rng.integers(likelihood.n_levels, size=11) if isinstance(likelihood, Ordinal) else rng.normal(size=11)
+    )
     prior_mean, covariance = np.full(size, -0.2), 0.15 * (np.eye(size) + 0.5)
-    proposals = np.zeros((200_000, link.response_size))
+    proposals = np.zeros((200_000, len(likelihood.labels)))
     proposals[:, :size] = rng.multivariate_normal(prior_mean, covariance, len(proposals))
     noise = np.exp(proposals[:, -1:])
-    if link.is_ordinal:
+    if isinstance(likelihood, Ordinal):
         cutpoints = np.c_[np.zeros(len(noise)), np.exp(proposals[:, :-1]).cumsum(axis=1)]
         edges = np.pad(
-            cutpoints - cutpoints[:, [link.anchor]] + link.center, ((0, 0), (1, 1)), constant_values=(-99, 99)
+            cutpoints - cutpoints[:, [likelihood.anchor]] + likelihood.center,
+            ((0, 0), (1, 1)),
+            constant_values=(-99, 99),
         )
         chances = stats.norm.cdf(edges[:, observed + 1], means, noise) - stats.norm.cdf(
             edges[:, observed], means, noise
         )
     else:
-        amplitude = np.exp(proposals[:, :1]) if link.user_amplitude else 1
+        amplitude = np.exp(proposals[:, :1]) if likelihood.user_amplitude else 1
         chances = stats.norm.pdf(observed, amplitude * means, amplitude * noise)
     weights = chances.prod(axis=1)
 
-    layout, drawn = copies_of(observed), floats(proposals[:COPIES])
+    layout, drawn = copies_of(11), floats(proposals[:COPIES])
     prior = ResponsePrior.of(COPIES, prior_mean[None, None], np.linalg.inv(covariance)[None], size)
-    ratings, latent = (0, COPIES, layout.starts, layout.observed, tiled(means)), tiled(means)
+    ratings, latent = (0, COPIES, layout.starts, tiled(observed), tiled(means)), tiled(means)
     for step in range(60):
-        if link.is_ordinal:
-            ordinal_responses.draw_thresholds(
-                stream_key(step), *ratings, link.anchor, link.center, prior, drawn
+        if isinstance(likelihood, Ordinal):
+            thresholds.draw_thresholds(
+                stream_key(step), *ratings, likelihood.anchor, likelihood.center, prior, drawn
             )
         else:
-            gaussian_responses.draw_noise_scales(stream_key(step), *ratings, prior, drawn, latent)
+            noise_scales.draw_noise_scales(stream_key(step), *ratings, prior, drawn, latent)
     wanted = proposals[:, :size]
     assert_gaussian(
         drawn[:, :size], np.average(wanted, 0, weights), np.atleast_2d(np.cov(wanted.T, aweights=weights))
@@ -189,13 +198,16 @@ def test_responses_reach_the_posterior_that_importance_sampling_finds(link):
 
 def test_bias_and_day_effects_are_one_gaussian_block():
     day_numbers, latent = np.array([0, 0, 0, 1, 2]), np.array([1.0, 0.4, 0.9, -0.5, 0.2])
-    layout, precision = copies_of(latent, day_numbers), np.array([[2.0, 0.7], [0.7, 3.0]])
+    layout, precision = copies_of(5, day_numbers), np.array([[2.0, 0.7], [0.7, 3.0]])
     users, values = floats(np.tile([0.5, -0.3], (COPIES, 1))), np.full(3 * COPIES, 0.25, np.float32)
     summaries, moved = np.zeros((2, 3 * COPIES), np.float32), tiled([-0.05] * 5)
-    ratings, roots = (0, COPIES, layout.starts, layout.groups["day"]), np.full(COPIES, 1.5, np.float32)
-    effects.summarize(*ratings, layout.observed, moved, values, roots, *summaries)
+    ratings, roots = (
+        (0, COPIES, layout.starts, tuple(Grouping.of("day", layout)[:3])),
+        np.full(COPIES, 1.5, np.float32),
+    )
+    groups.summarize(*ratings, tiled(latent), moved, values, roots, *summaries)
     prior = RowPrior.of(np.ones((COPIES, 1), np.float32), np.array([[[0.1, 0.2]]]), precision[None])
-    effects.draw_effects(stream_key(0), *ratings, *summaries, np.array([0.6]), prior, users, values, moved)
+    groups.draw_effects(stream_key(0), *ratings, *summaries, np.array([0.6]), prior, users, values, moved)
 
     design = np.c_[np.ones(5), np.eye(3)[day_numbers]]
     covariance = np.linalg.inv(np.diag([3.0, *[0.6**-2] * 3]) + 1.5**2 * design.T @ design)
@@ -213,7 +225,7 @@ def test_day_sd_reaches_its_posterior_on_a_grid():
     ).prod(axis=1)
     drawn = [0.3]
     for step in range(20_000):
-        drawn.append(effects.draw_sd(np.uint64(step), 13, means, variances, 0.4, drawn[-1]))
+        drawn.append(groups.draw_sd(np.uint64(step), 13, means, variances, 0.4, drawn[-1]))
     assert (
         stats.kstest(drawn[20::20], lambda sd: np.interp(sd, grid, density.cumsum() / density.sum())).pvalue
         > 1e-3
@@ -246,12 +258,12 @@ def test_coefficients_reach_their_matrix_normal():
 
 
 def test_shrinkage_reaches_the_posterior_that_importance_sampling_finds():
-    rng, squares, groups = np.random.default_rng(0), np.array([9.0, 0.5, 4.0]), np.array([0, 1, 1])
+    rng, squares, kinds = np.random.default_rng(0), np.array([9.0, 0.5, 4.0]), np.array([0, 1, 1])
     proposals = rng.gamma(2, 1 / rng.gamma(0.5, 1 / 2, (400_000, 1)), (400_000, 2))
     weights = (proposals**1.5 * np.exp(-proposals * squares[1:] / 2)).prod(axis=1)
     current, drawn = np.ones(3), []
     for key in range(5 * COPIES):
-        population.draw_shrinkage(np.uint64(key), squares, 3, groups, current)
+        population.draw_shrinkage(np.uint64(key), squares, 3, kinds, current)
         drawn.append(np.log(current[1:]))
     logs = np.log(proposals)
     assert_gaussian(np.array(drawn[5::5]), np.average(logs, 0, weights), np.cov(logs.T, aweights=weights))

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import bayesrec as br
-from bayesrec.factor import update
+from bayesrec.factor import fold_in
 
 SHORT = {"draws": 100, "tune": 100, "thin": 2, "chains": 2, "random_seed": 0}
 SMALL = br.MatrixFactorization(rank=4)
@@ -190,16 +190,16 @@ def test_useless_features_do_no_harm(simulated, fit):
 
 
 def test_probabilities_are_the_ordered_probit_of_the_stored_draws(fit):
-    user, item, style = (
+    user, item, sizes = (
         fit.users.rows.stored[:, 5],
         fit.items.rows.stored[:, 7],
-        np.exp(fit.styles.rows.stored[:, 5]),
+        np.exp(fit.likelihood.responses.rows.stored[:, 5]),
     )
     score = (user[:, :-1] * item[:, :-1]).sum(axis=1) + user[:, -1] + item[:, -1]
-    cutpoints = np.c_[np.zeros(len(style)), style[:, :-1].cumsum(axis=1)]
-    cutpoints += fit.link.center - cutpoints[:, [fit.link.anchor]]
+    cutpoints = np.c_[np.zeros(len(sizes)), sizes[:, :-1].cumsum(axis=1)]
+    cutpoints += fit.likelihood.center - cutpoints[:, [fit.likelihood.anchor]]
     wanted = np.diff(
-        stats.norm.cdf(cutpoints, score[:, None], np.hypot(style[:, -1], fit.effects["day"].sd)[:, None]),
+        stats.norm.cdf(cutpoints, score[:, None], np.hypot(sizes[:, -1], fit.terms[0].sd)[:, None]),
         prepend=0,
         append=1,
     )
@@ -217,7 +217,7 @@ def test_probabilities_are_the_ordered_probit_of_the_stored_draws(fit):
 @pytest.mark.parametrize("by", ["expected", "lower", "upper", "like"])
 def test_the_shortlist_changes_no_list_by_more_than_monte_carlo_error(fit, by, monkeypatch):
     quick = fit.recommend(n=5, by=by)
-    monkeypatch.setattr(type(fit), "shortlist", lambda self, users, items, eligible, n, tilt: eligible)
+    monkeypatch.setattr(type(fit), "shortlist", lambda self, block, n, n_sds: block.eligible)
     full = fit.recommend(n=5, by=by)
     assert np.mean(quick["item"] == full["item"]) > 0.99
     assert (
@@ -232,7 +232,7 @@ def test_update_comes_close_to_a_refit_and_needs_no_more_sweeps(simulated, fit, 
     base = SMALL.fit(others, **SHORT)
     updated, refitted = base.update(newcomers).predict(pairs), fit.predict(pairs)
     assert rmse(updated["expected"], pairs["rating"]) < rmse(refitted["expected"], pairs["rating"]) + 0.015
-    monkeypatch.setattr(update, "_SWEEPS", 200)
+    monkeypatch.setattr(fold_in, "_SWEEPS", 200)
     settled = base.update(newcomers).predict(pairs)
     assert np.sqrt(
         np.mean(((updated["expected"] - settled["expected"]) / settled["sd"]) ** 2)

@@ -42,7 +42,9 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(name, ratings):
         model.from_arviz(trace, ratings, **features),
         model.fit(ratings, draws=1500, thin=4, random_seed=0, **features),
     )
-    assert all(list(fit.effects) == (["day", "sitting"] if features else []) for fit in fits)
+    assert all(
+        [term.name for term in fit.terms[:-1]] == (["day", "sitting"] if features else []) for fit in fits
+    )
     pairs = pd.concat(
         [
             ratings.to_frame()[::4],

@@ -2,13 +2,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import bayesrec as br
-from bayesrec import loading
 from bayesrec.posterior.storage import FORMAT_VERSION
-from tests.formats.examples import answers, checkpointed
+from bayesrec.registry import MODELS
+from tests.formats.examples import answers, checkpointed, ratings
 
 HERE = Path(__file__).parent
 
@@ -44,5 +45,19 @@ def test_a_saved_factor_fit_can_be_updated_and_saved_again(path, tmp_path):
 
 
 def test_every_kind_of_fit_is_kept_in_the_current_format():
-    kinds = {type(br.load(path)).__name__ for path in (HERE / str(FORMAT_VERSION)).glob("*.nc")}
-    assert kinds == set(loading._FIT_MODULES)
+    kinds = {type(br.load(path).model).__name__ for path in (HERE / str(FORMAT_VERSION)).glob("*.nc")}
+    assert kinds == set(MODELS)
+
+
+def test_an_unfinished_checkpoint_of_the_released_format_is_resumed(tmp_path):
+    """It was killed after 230 sweeps, with three of each chain's twelve draws kept."""
+    folder = shutil.copytree(HERE / "2" / "unfinished", tmp_path / "copy")
+    before = np.load(folder / "draws-users_rows.npy")
+    frame = ratings().assign(time=lambda rows: (rows.index % 5 == 0) * 3600.0)
+    fit = br.MatrixFactorization(2).fit(frame, draws=12, chains=2, random_seed=0, checkpoint=folder)
+    after = fit.users.rows.stored.reshape(before.shape)
+    assert not before[:, 3:].any()
+    np.testing.assert_array_equal(after[:, :3], before[:, :3])
+    assert after.all()
+    again = br.MatrixFactorization(2).fit(frame, draws=12, chains=2, random_seed=0, checkpoint=folder)
+    assert answers(again) == answers(fit)
