@@ -22,6 +22,7 @@ MODELS = {
     "TextbookFactorization": Entry(None, "ratings", "factor.textbook"),
     "NaiveBayesCF": Entry("naive-bayes", "ratings", "naive_bayes.ratings.model"),
     "ContentRegression": Entry("content", "ratings", "content.model"),
+    "ChoiceModel": Entry("choice", "events", "choice.model"),
     "TextNaiveBayes": Entry("text", "examples", "naive_bayes.text"),
     "CategoricalNaiveBayes": Entry("categorical", "examples", "naive_bayes.categorical"),
     "InterestProfiles": Entry("profiles", "pages", "naive_bayes.profiles.model"),

@@ -59,7 +59,7 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
         Centre every column, pull in outliers, scale numbers (not indicators) to unit variance, and drop
         constant columns and free text. If False, numbers stay as given and no column is dropped.
     """
-    frame, labels = _split_off_ids(table, ids)
+    frame, labels = split_off_ids(table, ids)
     own = Ids.from_labels(labels)
     if len(ids) and not (ids.codes(own.labels) >= 0).any():
         raise InputError(
@@ -70,7 +70,7 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
     rows = ids.codes(own.labels)
     order = rows.argsort()  # so that sums, and hence the result, don't depend on the table's row order
     frame, rows = frame.iloc[order], rows[order]
-    parsed = [_parse(frame.iloc[:, source].set_axis(rows)) for source in range(frame.shape[1])]
+    parsed = [parsed_column(frame.iloc[:, source].set_axis(rows)) for source in range(frame.shape[1])]
     if standardize:
         parsed = [column if _is_informative(column) else column[:0] for column in parsed]
     kept_labels = _choose_labels(parsed, standardize)
@@ -106,7 +106,7 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
     return Features(matrix, names, np.array(sources, np.int64), ids, np.array(units))
 
 
-def _split_off_ids(table: Any, ids: Ids) -> tuple[pd.DataFrame, Any]:
+def split_off_ids(table: Any, ids: Ids) -> tuple[pd.DataFrame, Any]:
     """Return the features and their ids: the index, unless it only numbers rows and a column holds ids."""
     if isinstance(table, pd.Series):
         table = table.to_frame()
@@ -132,7 +132,7 @@ def _split_off_ids(table: Any, ids: Ids) -> tuple[pd.DataFrame, Any]:
     return whole.without(position).frame, whole.column(position)
 
 
-def _parse(column: pd.Series) -> pd.Series:
+def parsed_column(column: pd.Series) -> pd.Series:
     """Return a column without its gaps, as floats or else as text with one entry for each label."""
     column = column.dropna()
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)

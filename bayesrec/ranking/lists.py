@@ -65,11 +65,31 @@ def _listed(task: _Task, users: np.ndarray) -> Columns:
     if uncertainty:
         listed["lower"], listed["upper"] = request.interval.of(fit.expected_draws(pairs))
         ranks = np.empty((0, fit.run.total), np.int32)
-        if len(rows):
+        if len(rows) and policy.rivals:
+            ranks = _ranks_among(policy.rivals(request, block), task, block, rows, columns)
+        elif len(rows):
             ranks = rank_draws(fit, policy.grid(request, block), block, rows, columns, cores)
         listed["p_top"] = np.mean(ranks <= request.n, axis=1)
         listed["position_lower"], listed["position_upper"] = request.interval.of(ranks)
     return listed
+
+
+def _ranks_among(
+    rivals: np.ndarray, task: _Task, block: Block, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """Return what `rank_draws` does, from draws of each user's own `rivals` and listed items alone."""
+    rivals[rows, columns] = True
+    ranks = np.empty((task.request.fit.run.total, len(rows)), np.int32)
+    for row in np.unique(rows):
+        kept, listed = np.flatnonzero(rivals[row]), rows == row
+        own = Block(block.users[row : row + 1], block.items[kept], np.ones((1, len(kept)), bool))
+        places, grid = np.searchsorted(kept, columns[listed]), task.policy.grid(task.request, own)
+        found = np.empty((len(ranks), len(places)), np.int32)
+        for draws in batches(len(ranks), _LISTED_CELLS // len(kept)):
+            scores, starts = np.ascontiguousarray(grid(draws), np.float32), np.array([0, len(places)])
+            count_ranks(scores, own.eligible, own.items, starts, places, draws.start, found[draws])
+        ranks[:, listed] = found
+    return np.ascontiguousarray(ranks.T)
 
 
 def _best(scores: Scores, n: int) -> tuple[np.ndarray, np.ndarray]:

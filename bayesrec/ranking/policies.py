@@ -59,11 +59,15 @@ class Policy(NamedTuple):
         Gives draws of the ordering that ``p_top`` and the position interval describe.
     prepare : function
         Learns from the fit, once, whatever the threads will share.
+    rivals : function
+        Narrows a block's mask to the items that can outrank a listed one in a draw, where draws of all
+        would cost too much.
     """
 
     scores: Callable[[Request, Block], Scores]
     grid: Callable[[Request, Block], Grid] = expected_grid
     prepare: Callable[[Any], object] | None = None
+    rivals: Callable[[Request, Block], np.ndarray] | None = None
 
 
 def by_expected(request: Request, block: Block) -> Scores:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from bayesrec.ranking.policies import POLICIES, Policy, Request
 from bayesrec.ranking.scorer import Scorer
 from bayesrec.runtime.limits import require_choice, require_count
 from bayesrec.runtime.streams import generator
+
+VISITOR = "visitor"  # the user in a list for ``history=``
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -39,6 +41,7 @@ class Recommender(Scorer):
         n: int = 10,
         by: str = "expected",
         *,
+        history: Any = None,
         candidates: Any = None,
         exclude: Any = None,
         include_rated: bool = False,
@@ -61,6 +64,9 @@ class Recommender(Scorer):
             "thompson", one posterior draw per user. With ratings, also "like", P(rating >=
             `like_threshold`); "relevance", that times how likely the user is to pick the item; or the
             "most_likely" level, with ties going to the larger probability.
+        history : list of item ids, or DataFrame, optional
+            In place of `users`, one visitor with no id: what they picked, oldest first, or a table of their
+            events or ratings without the column ``user``. The fit stays as it is.
         candidates, exclude : list of item ids, or DataFrame with columns user and item, optional
             The only items to consider, and items to leave out: for everyone, or user by user.
         include_rated : bool
@@ -85,13 +91,16 @@ class Recommender(Scorer):
             position interval is of its rank among them all.
         """
         require_choice("by", by, self.policies)
+        if history is not None and users is not None:
+            raise InputError("Pass ", Keyword("users"), " or ", Keyword("history"), ", not both.")
+        fit, users = (self, users) if history is None else self.with_visitor(history)
         interval, eligibility = (
             Interval(ci_prob, ci_kind),
-            self.eligibility(candidates, exclude, include_rated),
+            fit.eligibility(candidates, exclude, include_rated),
         )
         n = min(require_count("n", n), max(len(eligibility.items), 1))
         seed = self.run.seed if random_seed is None else resolve_seed(random_seed)
-        request = Request(self, n, interval, seed, self.checked_threshold(like_threshold))
+        request = Request(fit, n, interval, seed, self.checked_threshold(like_threshold))
         table = top_table(request, self.policies[by], eligibility, users, uncertainty, client)
         table.attrs = {**interval.attrs, "by": by, "n": n}
         return table
@@ -111,6 +120,10 @@ class Recommender(Scorer):
     ) -> Eligibility:
         """Return who may get what, given these arguments of `recommend`."""
         return Eligibility.of(self.seen, candidates, exclude, include_rated or self.repeats)
+
+    def with_visitor(self, history: Any) -> tuple[Self, Any]:
+        """Return a fit that also knows a visitor with this `history`, and the visitor's label in it."""
+        raise InputError(f"A {type(self).__name__} takes no ", Keyword("history"), ". Use its update method.")
 
     def checked_threshold(self, like_threshold: float | None) -> float | None:
         """Return the least liked rating, where there are ratings."""

@@ -58,4 +58,5 @@ FITTERS = {
 # FITTERS has the models of ratings. Any other recommender goes here.
 RECOMMENDERS = {
     **FITTERS,
+    "choice": lambda ratings, **options: br.ChoiceModel().fit(ratings, draws=40, **options),
 }

@@ -1,0 +1,75 @@
+"""The cosine of a history with an item, in a truncated SVD: of who picked what, and of what lies near what."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bayesrec.choice.histories import Histories, scaled
+from bayesrec.choice.products import dense_product
+from bayesrec.choice.signals.base import Column, Items, Setting, State, item_counts, of_items
+from bayesrec.runtime.streams import generator
+
+# Several ranks let the weights choose how much to smooth. Without order this signal carries more of the load.
+RANKS, UNORDERED_RANKS = (16, 64), (16, 64, 256)
+_POWER_STEPS = 3
+_SCALE = 4  # puts a cosine's weight on the scale of the others
+
+
+def count(log: Histories, setting: Setting) -> State:
+    """Embed the items by who picked them, with users and items scaled by their counts."""
+    pattern = log.pattern
+    matrix = scaled(pattern, (np.diff(pattern.indptr) + 1.0) ** -0.5, (item_counts(log) + 1) ** -0.5)
+    return embedded(matrix, RANKS if log.ordered else UNORDERED_RANKS)
+
+
+def columns(state: State, histories: Histories, items: Items, setting: Setting) -> Iterator[Column]:
+    """Yield a column for each rank and each weighting of the history."""
+    return cosines("low rank", state, histories, items)
+
+
+def embedded(matrix: csr_array, ranks: tuple[int, ...] = RANKS) -> State:
+    """Return an embedding of each column, in bands of components, and its inverse length at each rank."""
+    bands = np.split(_right_vectors(matrix, ranks[-1]), ranks[:-1], axis=1)
+    norms = np.sqrt(np.cumsum([np.square(band).sum(axis=1) for band in bands], axis=0))
+    state = {f"band_{index}": np.ascontiguousarray(band) for index, band in enumerate(bands)}
+    return state | {"inverse_norms": 1 / np.maximum(norms, np.float32(1e-6))}
+
+
+def cosines(name: str, state: State, histories: Histories, items: Items) -> Iterator[Column]:
+    """Read what `embedded` returned."""
+    inverse_norms = state["inverse_norms"]
+    queries = [scaled(query, columns=inverse_norms[-1]) for query in histories.queries.values()]
+    dots, squares, rank = np.float32(0), np.float32(1e-12), 0
+    for index, inverse in enumerate(inverse_norms):
+        band = state[f"band_{index}"]
+        tastes = np.stack([dense_product(query, band) for query in queries])
+        rank += band.shape[1]
+        squares = squares + np.square(tastes).sum(axis=2, keepdims=True)
+        dots = dots + _dots(tastes, band, items)
+        values = dots * (_SCALE / np.sqrt(squares))
+        values *= of_items(inverse, items)
+        for weighting, column in zip(histories.queries, values, strict=True):
+            yield Column(f"{name} {rank}, {weighting}", column)
+
+
+def _dots(tastes: np.ndarray, band: np.ndarray, items: Items) -> np.ndarray:
+    """Return (queries, rows, items) from `tastes` (queries, rows, rank) and `band` (all items, rank)."""
+    if items is None:
+        return (tastes.reshape(-1, band.shape[1]) @ band.T).reshape(*tastes.shape[:2], len(band))
+    return (band.take(items, axis=0) @ tastes.transpose(1, 2, 0)).transpose(2, 0, 1)
+
+
+def _right_vectors(matrix: csr_array, rank: int) -> np.ndarray:
+    """Return the leading right singular vectors (columns, rank), by subspace iteration (Halko et al., 2011).
+
+    Vectors beyond the matrix's own rank are zero.
+    """
+    basis, transposed = generator(0).standard_normal((matrix.shape[1], rank), np.float32), matrix.T.tocsr()
+    for _ in range(_POWER_STEPS):
+        basis = dense_product(transposed, dense_product(matrix, basis))
+        values, vectors = np.linalg.eigh((basis.T @ basis).astype(float))
+        kept = values > 1e-6 * values[-1]
+        basis = basis @ (vectors * kept / np.sqrt(np.where(kept, values, 1))).astype(np.float32)
+    image = dense_product(matrix, basis)
+    return basis @ np.linalg.eigh((image.T @ image).astype(float))[1][:, ::-1].astype(np.float32)
