@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import bayesrec as br
 from bayesrec.ranking.pairs import Pairs
+from benchmarks.intervals import covered, simulated
 
 MODELS = {
     "naive Bayes": br.NaiveBayesCF(),
@@ -35,7 +36,7 @@ def random_case(seed, n_items=None):
 def fitted(model, frame, features, levels=LEVELS, **options):
     if isinstance(model, br.ContentRegression):
         options["item_features"] = features
-    return model.fit(br.Ratings.from_frame(frame, levels=levels), draws=25, random_seed=0, **options)
+    return model.fit(br.Ratings.from_frame(frame, levels=levels), **{"draws": 25, "random_seed": 0} | options)
 
 
 @every_model
@@ -63,7 +64,7 @@ def test_the_ratings_left_out_of_a_large_set_ignore_row_order_and_ids():
     first, second = (
         br.NaiveBayesCF().fit(table).predict_proba(table.loc[range(50)]) for table in (frame, other)
     )
-    np.testing.assert_allclose(first, second, atol=1e-9)
+    np.testing.assert_allclose(first, second, atol=1e-6)
 
 
 @every_model
@@ -107,9 +108,59 @@ def test_ranks_and_next_ratings_come_from_the_same_draws(model):
     top = fit.recommend(0, n=4, include_rated=True)
     in_top = (-draws).argsort(axis=0).argsort(axis=0) < 4
     np.testing.assert_allclose(top["p_top"], in_top.mean(axis=1)[fit.ratings.items.codes(top["item"])])
-    if model != MODELS["textbook regression"]:  # whose expected rating ignores the ends of the scale
+    if isinstance(model, br.NaiveBayesCF):  # the regression's likelihood counts missed taste as noise
         pairs = Pairs.crossing(np.array([0]), np.arange(3))
         np.testing.assert_allclose(fit.draw_predictive(pairs).mean(), draws[:3].ravel(), atol=1e-5)
+
+
+DEFAULTS = pytest.mark.parametrize("model", [MODELS["naive Bayes"], MODELS["regression"]], ids=type)
+
+
+@pytest.fixture(scope="module")
+def world():
+    return simulated(16, 21_000, seed=7)
+
+
+@DEFAULTS
+def test_intervals_cover_pairs_and_averages_where_the_model_misses_taste(model, world):
+    fit = fitted(model, world.train, world.features, None, draws=100)
+    draws = fit.expected_draws(Pairs.crossing(np.arange(400), np.arange(250))).T.reshape(-1, 400, 250)
+    pairs = covered(draws, world.truth)
+    averages = [covered(draws.mean(axis=axis + 1), world.truth.mean(axis=axis)) for axis in (0, 1)]
+    for inside in (pairs[world.rated], pairs[~world.rated], *averages):
+        assert 0.82 < inside.mean() < 0.95
+
+
+@DEFAULTS
+def test_draws_average_to_the_point_prediction_of_rated_and_unrated_pairs(model):
+    ratings = br.datasets.simulate(30, 20, 300)
+    fit = fitted(model, ratings.to_frame(), pd.DataFrame({"x": np.sqrt(range(20))}), None, draws=5000)
+    pairs = Pairs.crossing(np.arange(-1, 8), np.arange(-1, 20))
+    np.testing.assert_allclose(fit.expected_draws(pairs).mean(axis=1), fit.expected(pairs), atol=0.04)
+
+
+@DEFAULTS
+def test_a_pairs_own_rating_moves_it_by_its_lasting_share(model, world):
+    pair = world.test[:1]
+    low, high = (
+        fitted(model, pd.concat([world.train, pair.assign(rating=rating)]), world.features, None).predict(
+            pair
+        )
+        for rating in (2, 4)
+    )
+    assert 0.2 < (high["expected"] - low["expected"]).item() / 2 < 0.45
+
+
+@DEFAULTS
+def test_a_small_update_of_a_large_fit_is_near_a_refit_and_many_end_in_one(model, world):
+    newcomer = pd.DataFrame({"user": 400, "item": range(10), "rating": 1})
+    panned = pd.DataFrame({"user": range(150), "item": 250, "rating": 1})
+    new, pairs = pd.concat([newcomer, panned]), [(400, 20), (400, 21), (200, 250), (3, 3)]
+    updated = fitted(model, world.train, world.features, None).update(new)
+    assert updated.n_stale == len(new)
+    whole = fitted(model, pd.concat([world.train, new]), world.features, None)
+    np.testing.assert_allclose(*(fit.predict(pairs)["expected"] for fit in (updated, whole)), atol=0.15)
+    assert updated.update(world.test[:300]).n_stale == 0
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """The Gaussian posterior of a regression on item features, its keyed draws, and its textbook form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.simd import LANES, padded, store
 from bayesrec.runtime.streams import branch, stream_key
 
-_USER_STREAM, _ITEM_STREAM, _SHARED_STREAM = range(3)
+_USER_STREAM, _ITEM_STREAM, _SHARED_STREAM, _POPULATION_STREAM = range(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,10 @@ class Gaussian:
     ----------
     design : ndarray (items, weights)
     shared_mean, shared_root : ndarray (weights,) and (weights, weights)
-        The weights of the average user.
+        The weights of the average user, given the users' own.
+    population_root : ndarray (weights, weights)
+        What those gain in covariance because the users are a sample. A known user's own weights make up for
+        it, and an unknown user's covariance holds it already.
     own_means, own_roots : ndarray (users, weights) and (users, weights, weights)
         How each user's weights differ from those.
     noise_sds : ndarray (users,)
@@ -40,6 +44,7 @@ class Gaussian:
     design: np.ndarray
     shared_mean: np.ndarray
     shared_root: np.ndarray
+    population_root: np.ndarray
     own_means: np.ndarray
     own_roots: np.ndarray
     noise_sds: np.ndarray
@@ -69,13 +74,17 @@ class Gaussian:
 
     def shared_draws(self, run: Run, draws: np.ndarray) -> np.ndarray:
         """Return the chosen draws of the shared weights, of shape (weights, draws)."""
-        normals = _normals(run, _SHARED_STREAM, np.zeros(1, np.int64), self.design.shape[1], draws)
-        return self.shared_mean[:, None] + _products(self.shared_root[None], normals)[0]
+        given_users = self._deviations(run, _SHARED_STREAM, self.shared_root, draws)
+        population = self._deviations(run, _POPULATION_STREAM, self.population_root, draws)
+        return self.shared_mean[:, None] + given_users + population
+
+    def _deviations(self, run: Run, stream: int, root: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        return _products(root[None], _normals(run, stream, np.zeros(1, np.int64), len(root), draws))[0]
 
     def item_draws(self, run: Run, items: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Return the chosen draws of the average user's score of each item, of shape (items, draws)."""
         rows = rows_of(items)
-        design, changes = self.design[rows], self.shared_draws(run, draws) - self.shared_mean[:, None]
+        design, changes = self.design[rows], self._deviations(run, _SHARED_STREAM, self.shared_root, draws)
         means = (design * self.shared_mean).sum(axis=1) + self.effect_means[rows]
         shared = _products((self.effect_slack[rows, None] * design)[None], changes[None])[0]
         own = self.effect_sds[rows, None] * _normals(run, _ITEM_STREAM, items, 1, draws)[:, 0]
@@ -98,14 +107,22 @@ def rows_of(codes: np.ndarray) -> np.ndarray:
     return np.maximum(codes, -1, dtype=np.int64)
 
 
-def gram_matrices(ratings: Ratings, design: np.ndarray) -> np.ndarray:
-    """Return the sum of x x' over each user's rated items, of shape (users + 1, weights, weights)."""
-    starts, order = ratings.by_user
-    grams = np.zeros((ratings.n_users + 1, design.shape[1], design.shape[1]))
-    for user in range(ratings.n_users):
+def user_roots(
+    ratings: Ratings,
+    design: np.ndarray,
+    users: np.ndarray,
+    noise: np.ndarray,
+    prior_precision: Callable[[int], np.ndarray],
+) -> np.ndarray:
+    """Return roots of the posterior covariances of `users`, given everyone's `noise` variance."""
+    from scipy.linalg.lapack import dtrtri
+
+    starts, order = np.append(ratings.by_user.starts, len(ratings)), ratings.by_user.order
+    roots = np.empty((len(users), design.shape[1], design.shape[1]))
+    for row, user in enumerate(users.tolist()):
         rated = design[ratings.item_codes[order[starts[user] : starts[user + 1]]]]
-        grams[user] = rated.T @ rated
-    return grams
+        roots[row] = dtrtri(np.linalg.cholesky(rated.T @ rated / noise[user] + prior_precision(user)).T)[0]
+    return roots
 
 
 def roots_of(precisions: np.ndarray) -> np.ndarray:
@@ -113,11 +130,10 @@ def roots_of(precisions: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.linalg.inv(np.linalg.cholesky(precisions)).mT)
 
 
-def feature_spread(design: np.ndarray, weight_means: np.ndarray, weight_roots: np.ndarray) -> float:
-    """Return the variance that not knowing an item's features adds to a score, averaged over users."""
-    second_moment = weight_means.T @ weight_means + np.tensordot(weight_roots, weight_roots, ((0, 2), (0, 2)))
+def feature_spread(design: np.ndarray, second_moment: np.ndarray) -> float:
+    """Return the variance that not knowing an item's features adds to a score, for weights of that moment."""
     centered = design - design.mean(axis=0)
-    return max(float(np.sum(centered.T @ centered * second_moment)), 0.0) / len(design) / len(weight_means)
+    return max(float(np.sum(centered.T @ centered * second_moment)), 0.0) / len(design)
 
 
 def textbook_prior(
@@ -148,21 +164,20 @@ def textbook_posterior(
     matrix = csr_array(
         (ratings.values, (ratings.user_codes, ratings.item_codes)), (len(prior_means), n_items)
     )
-    precisions = gram_matrices(ratings, design)
-    precisions[:, range(n_weights), range(n_weights)] += prior_precisions
-    roots = roots_of(precisions)
+    everyone, noise = np.arange(len(prior_means)), np.ones(len(prior_means))
+    roots = user_roots(ratings, design, everyone, noise, lambda user: np.diag(prior_precisions[user]))
     means = (roots @ (roots.mT @ (matrix @ design + prior_precisions * prior_means)[:, :, None]))[:, :, 0]
     rated_users, rated_items = np.unique(ratings.user_codes), np.unique(ratings.item_codes)
-    effect_sds = featureless * np.sqrt(
-        feature_spread(design[rated_items], means[rated_users], roots[rated_users])
-    )
+    moment = sum(np.outer(means[user], means[user]) + roots[user] @ roots[user].T for user in rated_users)
+    effect_sds = featureless * np.sqrt(feature_spread(design[rated_items], moment / len(rated_users)))
     return Gaussian(
         design=design,
         shared_mean=np.zeros(n_weights),
         shared_root=np.zeros((n_weights, n_weights)),
+        population_root=np.zeros((n_weights, n_weights)),
         own_means=means,
         own_roots=roots,
-        noise_sds=np.ones(len(means)),
+        noise_sds=noise,
         effect_means=np.zeros(n_items),
         effect_sds=effect_sds,
         effect_slack=np.ones(n_items),

@@ -5,20 +5,22 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from bayesrec.content.conditionals import Conditionals
 from bayesrec.content.design import Design, designed
 from bayesrec.content.fit import ContentFit
 from bayesrec.content.gaussian import Gaussian, textbook_posterior, textbook_prior
-from bayesrec.content.pooling import pooled_posterior
+from bayesrec.content.pooling import pooled_posterior, variances_of
 from bayesrec.data.ratings import Ratings, as_ratings
 from bayesrec.errors import InputError, Keyword
 from bayesrec.posterior.model import Model, Run, Seed
+from bayesrec.rating.missed_taste import twin_share
 from bayesrec.runtime.limits import require_choice, require_memory, require_positive
 from bayesrec.runtime.workers import resolve_cores, single_threaded_blas
 
 if TYPE_CHECKING:
     import pymc as pm
 
-_MATRICES_PER_USER = 5  # of weights x weights numbers, while fitting
+_MATRICES_PER_USER = 2  # of weights x weights numbers: the fit's, and an update's
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,7 +94,7 @@ class ContentRegression(Model):
         draws, chains : int
             Intervals and ranks use ``chains * draws`` independent draws, made on demand.
         cores : int, optional
-            Threads that queries use; all by default.
+            Threads; all by default.
         random_seed : int, optional
             Changes the draws, and nothing else.
         progressbar : bool
@@ -106,15 +108,23 @@ class ContentRegression(Model):
         run = Run.checked(draws, chains, random_seed)
         resolve_cores(cores)
         data, design = designed(as_ratings(ratings), item_features, self.intercept, standardize=self.pooled)
-        gaussian = self.posterior(data, design)
-        return ContentFit(model=self, run=run, cores=cores, ratings=data, design=design, gaussian=gaussian)
+        gaussian = self.posterior(data, design, cores)
+        return ContentFit(
+            model=self,
+            run=run,
+            cores=cores,
+            ratings=data,
+            design=design,
+            gaussian=gaussian,
+            learns_taste=self.pooled,
+        )
 
-    def posterior(self, ratings: Ratings, design: Design) -> Gaussian:
+    def posterior(self, ratings: Ratings, design: Design, cores: int | None) -> Gaussian:
         """Solve the regression for coded ratings and features."""
         _require_room(ratings, design)
         with single_threaded_blas():
             if self.penalty is None:
-                return pooled_posterior(ratings, design.matrix, design.featureless(ratings))[0]
+                return pooled_posterior(ratings, design, cores)
             try:
                 return textbook_posterior(
                     ratings, design.matrix, design.featureless(ratings), self.penalty, self.intercept
@@ -140,13 +150,18 @@ class ContentRegression(Model):
             coords={"user": data.users.labels, "item": data.items.labels, "feature": design.names}
         ) as model:
             if self.penalty is None:
-                learnt = pooled_posterior(data, design.matrix, design.featureless(data))[1]
+                learnt = variances_of(self.posterior(data, design, None))
+                sides = Conditionals(data, design.matrix, None)
                 shared = pm.MvNormal(
-                    "shared_weights", learnt.shared_mean, learnt.shared_covariance, dims="feature"
+                    "shared_weights", sides.prior_mean, tau=sides.shared_precision, dims="feature"
                 )
-                weights = pm.MvNormal("weights", shared, learnt.taste_covariance, dims=dims)
-                effects = pm.Normal("item_effects", 0.0, np.sqrt(learnt.effect_variance), dims="item")[items]
-                noise = np.sqrt(learnt.noise_variances)[users]
+                # An unknown user's covariance also holds the average user's uncertainty.
+                taste = learnt.taste / (1 + 1 / np.count_nonzero(sides.counts))
+                weights = pm.MvNormal("weights", shared, taste, dims=dims)
+                effects = pm.Normal("item_effects", 0.0, np.sqrt(learnt.effect), dims="item")[items]
+                noise = np.sqrt(learnt.noise[:-1])
+                pm.Deterministic("missed_taste_sd", twin_share() ** 0.5 * noise, dims="user")
+                noise = noise[users]
             else:
                 means, precisions = textbook_prior(data, len(design.names), self.penalty, self.intercept)
                 weights, effects, noise = pm.Flat("weights", dims=dims), 0.0, 1.0
@@ -162,7 +177,7 @@ class ContentRegression(Model):
                 "likelihood": "Normal(user's weights . item's features + item's effect, user's noise)",
                 "weights' prior": "Normal, with mean and covariance learnt from all users",
                 "effects' prior": "Normal(0, learnt)",
-                "noise": "learnt for each user, pooled",
+                "noise": "learnt for each user, pooled; a share of it is missed taste",
             }
         return {
             "likelihood": "Normal(user's weights . item's features, 1)",

@@ -1,149 +1,154 @@
-"""The default regression, whose priors are learnt from all users by variational EM.
+"""The default regression, whose priors are learnt from all users.
 
     rating ~ Normal(design[item] @ (shared + own[user]) + effect[item], noise[user])
     own[user] ~ Normal(0, taste covariance),  effect[item] ~ Normal(0, effect variance)
 
-The users' side and the items' side each have a closed-form posterior given the other. Taking turns
-between them converges to the exact posterior means; their covariance with each other is left out.
-Ratings are standardised here and features before, so the priors suit any scale of either.
+The users' side and the items' side each have a closed-form posterior given the other. Taking turns between
+them converges to the exact posterior means. The variances are point estimates, at the fixed point of
+variational EM.
 """
-
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from bayesrec.content.gaussian import Gaussian, feature_spread, gram_matrices, roots_of
+from bayesrec.content.conditionals import Conditionals, Items, Variances
+from bayesrec.content.design import Design
+from bayesrec.content.gaussian import Gaussian, feature_spread, user_roots
 from bayesrec.data.ratings import Ratings
 
-_ROUNDS = 30
-# What the variances are taken to be before any data, as shares of the ratings' own variance.
-_LEVEL_SHARE, _TASTE_SHARE, _EFFECT_SHARE, _NOISE_SHARE = 0.2, 0.2, 0.2, 0.6
-_PRIOR_CASES = 4.0  # how many users, items or ratings each of those guesses counts for
+_ROUNDS = 8  # of learning the variances; test errors stop changing after about five
+_SWEEPS = 12  # of the means, once the variances are fixed
+_FOLD_ROUNDS = 3  # a few users and their items settle at once
+_EFFECT_SHARE, _NOISE_SHARE = 0.2, 0.6  # of the ratings' variance, before any data
+_PRIOR_CASES = 4.0  # how many users, items or ratings a guess of a variance counts for
 _POOLED_RATINGS = 12.0  # how many of a user's own ratings the common noise counts for
+_RIDGE = 1e-4  # of the prior's precision: all but flat, yet collinear features have an inverse
 
 
-@dataclass(frozen=True, eq=False)
-class Variances:
-    """What is learnt from all users, in the units of the ratings.
+def pooled_posterior(ratings: Ratings, design: Design, cores: int | None) -> Gaussian:
+    """Learn the variances and return the posterior."""
+    sides = Conditionals(ratings, design.matrix, cores)
+    variances, own, information = _learnt(sides)
+    everyone, active = np.arange(len(own)), sides.counts > 0
+    precision = np.linalg.inv(variances.taste)
+    roots = user_roots(ratings, design.matrix, everyone, variances.noise, lambda _: precision)
+    for _ in range(_SWEEPS):
+        items = sides.items_given(own, variances)
+        moments = sides.moments(items) / variances.noise[:, None]
+        own = sides.recentred((roots @ (moments[:, None] @ roots).mT)[:, :, 0], items, variances)
+    items = sides.items_given(own, variances)
+    roots[~active] *= np.sqrt(1 + 1 / active.sum())  # the users seen pin down the average user only so well
+    population_root = _population_root(sides, variances, items, information)
+    return _assembled(sides, design.featureless(ratings), variances, items, own, roots, population_root)
 
-    Attributes
-    ----------
-    shared_mean, shared_covariance : ndarray (weights,) and (weights, weights)
-        The prior of the shared weights, which is fixed.
-    taste_covariance : ndarray (weights, weights)
-    effect_variance : float
-    noise_variances : ndarray (users,)
+
+def folded_posterior(old: Gaussian, ratings: Ratings, design: Design, users: np.ndarray) -> Gaussian:
+    """Solve again for `users` and for the items, with the variances and all other users as in `old`."""
+    sides, n_old = Conditionals(ratings, design.matrix, 1), len(old.own_means)
+    rows = np.minimum(np.arange(ratings.n_users + 1), n_old - 1)
+    own, roots, variances = old.own_means[rows], old.own_roots[rows], variances_of(old)
+    variances = variances._replace(noise=variances.noise[rows])
+    for _ in range(_FOLD_ROUNDS):
+        own[users], errors, _ = sides.users_given(sides.items_given(own, variances), variances, users)
+        variances.noise[users] = _pooled_noise(errors, sides.counts[users], variances.noise[-1])
+    precision = np.linalg.inv(variances.taste)
+    roots[users] = user_roots(ratings, design.matrix, users, variances.noise, lambda _: precision)
+    items = sides.items_given(own, variances)
+    return _assembled(sides, design.featureless(ratings), variances, items, own, roots, old.population_root)
+
+
+def variances_of(posterior: Gaussian) -> Variances:
+    """Read the learnt variances off a `posterior`: those of an unknown user, and of the most rated item."""
+    item, root = posterior.effect_slack.argmin(), posterior.own_roots[-1]
+    effect = posterior.effect_sds[item] ** 2 / posterior.effect_slack[item]
+    return Variances(root @ root.T, float(effect), posterior.noise_sds**2)
+
+
+def _learnt(sides: Conditionals) -> tuple[Variances, np.ndarray, np.ndarray]:
+    """Return the variances, the users' own weights, and the users' information on the shared weights.
+
+    MacKay's (1992) updates have EM's fixed point. They divide by the number of cases that the data settle,
+    not by all of them, and so need far fewer rounds where most are barely settled.
     """
+    from scipy.linalg import solve_triangular
 
-    shared_mean: np.ndarray
-    shared_covariance: np.ndarray
-    taste_covariance: np.ndarray
-    effect_variance: float
-    noise_variances: np.ndarray
-
-
-class _Items(NamedTuple):
-    shared_mean: np.ndarray
-    shared_root: np.ndarray
-    effects: np.ndarray
-    slack: np.ndarray
-    shared_variances: np.ndarray
-
-
-class _Problem:
-    """The sums that both sides need. Rows of users and of items end with one for unknown ids."""
-
-    def __init__(self, ratings: Ratings, design: np.ndarray) -> None:
-        from scipy.sparse import csr_array
-
-        self.center = ratings.values.mean()
-        self.unit = ratings.values.std() or ratings.scale.high - ratings.scale.low
-        cells, shape = (ratings.user_codes, ratings.item_codes), (ratings.n_users + 1, len(design))
-        self.values = csr_array(((ratings.values - self.center) / self.unit, cells), shape)
-        self.rated = csr_array((np.ones(len(ratings)), self.values.indices, self.values.indptr), shape)
-        self.counts, self.is_rated = self.rated.sum(axis=1), self.rated.sum(axis=0) > 0
-        self.design, self.grams = design, gram_matrices(ratings, design)
-        self.moments, self.squares = self.values @ self.design, self.values.power(2).sum(axis=1)
-        features = max(self.design[self.is_rated].var(axis=0).sum(), 0.25)
-        self.taste_guess = np.diag(np.r_[_LEVEL_SHARE, np.full(design.shape[1] - 1, _TASTE_SHARE / features)])
-        self.shared_precision = np.linalg.inv(2.0 * self.taste_guess)
-
-    def items_given(self, own: np.ndarray, noise: np.ndarray, effect_variance: float) -> _Items:
-        """Return the joint posterior of the shared weights and the items' effects."""
-        precisions = self.rated.T @ (1 / noise)
-        tastes = ((self.rated.T @ (own / noise[:, None])) * self.design).sum(axis=1)
-        residuals = self.values.T @ (1 / noise) - tastes
-        slack = 1 / (1 + effect_variance * precisions)
-        root = roots_of((self.design.T * (precisions * slack)) @ self.design + self.shared_precision)
-        shared = root @ (root.T @ (self.design.T @ (slack * residuals)))
-        effects = effect_variance * slack * (residuals - precisions * (self.design @ shared))
-        return _Items(shared, root, effects, slack, ((self.design @ root) ** 2).sum(axis=1))
-
-    def users_given(
-        self, items: _Items, noise: np.ndarray, taste_precision: np.ndarray, effect_variance: float
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the means and covariances of users' own weights, and each user's expected squared error."""
-        scores = self.design @ items.shared_mean + items.effects
-        moments = self.moments - self.rated @ (scores[:, None] * self.design)
-        covariances = np.linalg.inv(self.grams / noise[:, None, None] + taste_precision)
-        own = np.einsum("uab,ub->ua", covariances, moments) / noise[:, None]
-        item_variances = items.slack * (effect_variance + items.slack * items.shared_variances)
-        errors = self.squares - 2 * self.values @ scores + self.rated @ (scores**2 + item_variances)
-        errors += (own * (np.einsum("uab,ub->ua", self.grams, own) - 2 * moments)).sum(axis=1)
-        return own, covariances, errors + np.einsum("uab,uab->u", self.grams, covariances)
-
-
-def pooled_posterior(
-    ratings: Ratings, design: np.ndarray, featureless: np.ndarray
-) -> tuple[Gaussian, Variances]:
-    """Learn the priors and return the posterior. The arguments are those of `textbook_posterior`."""
-    problem = _Problem(ratings, design)
-    active, n_active = problem.counts > 0, np.count_nonzero(problem.counts)
-    own, noise = np.zeros(problem.moments.shape), np.full(len(active), _NOISE_SHARE)
-    taste, effect_variance = problem.taste_guess, _EFFECT_SHARE
-    strength = _PRIOR_CASES + design.shape[1]  # a larger covariance matrix takes more users to learn
-    for _ in range(_ROUNDS):
-        items, taste_precision = problem.items_given(own, noise, effect_variance), np.linalg.inv(taste)
-        own, covariances, errors = problem.users_given(items, noise, taste_precision, effect_variance)
-        # Moving what all users have in common into the shared weights changes no score, and saves rounds.
-        gradient = taste_precision @ own.sum(axis=0) - problem.shared_precision @ items.shared_mean
-        own[active] -= np.linalg.solve(n_active * taste_precision + problem.shared_precision, gradient)
-
-        scatter = own.T @ own + covariances.sum(axis=0, where=active[:, None, None])
-        taste = (scatter + strength * problem.taste_guess) / (n_active + strength)
-        squares = (
-            items.effects**2 + effect_variance * items.slack + (1 - items.slack) ** 2 * items.shared_variances
-        )
-        effect_variance = _shrunk(squares[problem.is_rated].sum(), problem.is_rated.sum(), _EFFECT_SHARE)
-        common = _shrunk(errors.sum(), len(ratings), _NOISE_SHARE)
-        noise = (errors + _POOLED_RATINGS * common) / (problem.counts + _POOLED_RATINGS)
-
-    items = problem.items_given(own, noise, effect_variance)
-    roots = roots_of(problem.grams / noise[:, None, None] + np.linalg.inv(taste))
-    roots[~active] *= np.sqrt(1 + 1 / n_active)  # the users seen pin down the average user only so well
-    effect_variances = effect_variance * items.slack
-    effect_variances[featureless] += feature_spread(
-        problem.design[problem.is_rated], items.shared_mean + own[active], roots[active]
+    counts, spread = sides.counts, sides.spread
+    variances = Variances(
+        sides.taste_guess, _EFFECT_SHARE * spread, np.full(len(counts), _NOISE_SHARE * spread)
     )
+    own, everyone = np.zeros((len(counts), len(sides.taste_guess))), np.arange(len(counts))
+    strength = _PRIOR_CASES + own.shape[1]  # a larger covariance matrix takes more users to learn
+    for _ in range(_ROUNDS):
+        items = sides.items_given(own, variances)
+        own, errors, settled = sides.users_given(items, variances, everyone)
+        own = sides.recentred(own, items, variances)
 
-    unit = problem.unit
-    center = problem.center * np.eye(design.shape[1])[0]
-    posterior = Gaussian(
-        design=design,
-        shared_mean=center + unit * items.shared_mean,
-        shared_root=unit * items.shared_root,
-        own_means=unit * own,
-        own_roots=unit * roots,
-        noise_sds=unit * np.sqrt(noise),
-        effect_means=unit * items.effects,
-        effect_sds=unit * np.sqrt(effect_variances),
+        root = np.linalg.cholesky(variances.taste)
+        whitening = solve_triangular(root, np.eye(len(root)), lower=True)
+        step = root @ _power(settled + strength * np.eye(len(root)), -0.5) @ whitening
+        taste = step @ (own.T @ own + strength * sides.taste_guess) @ step.T
+
+        unsettled = items.slack + (1 - items.slack) ** 2 * items.shared_variances / variances.effect
+        effect = _shrunk(items.effects @ items.effects, np.sum(1 - unsettled), _EFFECT_SHARE * spread)
+        common = _shrunk(errors.sum(), counts.sum(), _NOISE_SHARE * spread)
+        variances = Variances((taste + taste.T) / 2, effect, _pooled_noise(errors, counts, common))
+    return variances, own, whitening.T @ settled @ whitening
+
+
+def _population_root(
+    sides: Conditionals, variances: Variances, items: Items, information: np.ndarray
+) -> np.ndarray:
+    """Return a root of what the shared weights' covariance gains from users' own weights being unknown.
+
+    Noise, the sample of items and the sample of users each add their error. That is exact where everyone
+    rates everything, and close otherwise.
+    """
+    design, prior = sides.design, sides.shared_precision
+    precisions = sides.rated.T @ (1 / variances.noise)
+    noise, with_items, with_users = (
+        np.linalg.inv(part + _RIDGE * prior)
+        for part in (
+            (design.T * precisions) @ design,
+            (design.T * (precisions * items.slack)) @ design,
+            information,
+        )
+    )
+    total = np.linalg.inv(np.linalg.inv(with_items + _power(with_users - noise, 1.0)) + prior)
+    return _power(total - items.shared_root @ items.shared_root.T, 0.5)
+
+
+def _assembled(
+    sides: Conditionals,
+    featureless: np.ndarray,
+    variances: Variances,
+    items: Items,
+    own: np.ndarray,
+    roots: np.ndarray,
+    population_root: np.ndarray,
+) -> Gaussian:
+    second_moment = variances.taste + np.outer(items.shared_mean, items.shared_mean)
+    unknown_features = feature_spread(sides.design[sides.is_rated], second_moment)
+    return Gaussian(
+        design=sides.design,
+        shared_mean=items.shared_mean + sides.prior_mean,
+        shared_root=items.shared_root,
+        population_root=population_root,
+        own_means=own,
+        own_roots=roots,
+        noise_sds=np.sqrt(variances.noise),
+        effect_means=items.effects,
+        effect_sds=np.sqrt(variances.effect * items.slack + featureless * unknown_features),
         effect_slack=items.slack,
     )
-    shared_covariance = unit**2 * np.linalg.inv(problem.shared_precision)
-    return posterior, Variances(
-        center, shared_covariance, unit**2 * taste, unit**2 * effect_variance, unit**2 * noise[:-1]
-    )
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    """Raise a symmetric matrix to a power. Eigenvalues that rounding made negative count as zero."""
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, 0.0) ** exponent) @ vectors.T
+
+
+def _pooled_noise(errors: np.ndarray, counts: np.ndarray, common: float) -> np.ndarray:
+    return (errors + _POOLED_RATINGS * common) / (counts + _POOLED_RATINGS)
 
 
 def _shrunk(squares: float, count: float, guess: float) -> float:

@@ -54,13 +54,13 @@ class Rounding:
         return normal.on(self.scale)
 
     def expected(self, scores: np.ndarray, noise_sds: np.ndarray) -> np.ndarray:
-        """Return the mean rating for known `scores` (pairs, draws), given `noise_sds` (pairs,)."""
+        """Return the mean rating for known `scores` and `noise_sds`, both (pairs, draws)."""
         from scipy.special import ndtr
 
         scores = self.shift + self.stretch * scores
         if self.scale.levels is None:
             return np.clip(scores, self.scale.low, self.scale.high)
-        levels, sds = np.asarray(self.scale.levels), self.noise_factor * noise_sds[:, None]
+        levels, sds = np.asarray(self.scale.levels), self.noise_factor * noise_sds
         ratings = np.full(scores.shape, levels[0], np.float64)
         for step, edge in zip(np.diff(levels), (levels[1:] + levels[:-1]) / 2, strict=True):
             ratings += step * ndtr((scores - edge) / sds)

@@ -263,6 +263,6 @@ class _Problem:
             return value, np.r_[gradient[:split] @ root, sds * gradient[split:], unit * by_rate]
 
         limits = [(None, None)] * len(start) + [tuple(np.subtract(bounds, noise) / (unit or 1.0))]
-        # The gradient is in posterior sds here, so this stops within about a hundredth of one.
-        options = {"gtol": 0.01, "maxcor": 30}
+        # The gradient is in posterior sds here, so this stops too near the optimum for row order to show.
+        options = {"gtol": 1e-5, "ftol": 1e-15, "maxcor": 30}
         return moved(minimize(objective, np.zeros(len(limits)), jac=True, bounds=limits, options=options).x)

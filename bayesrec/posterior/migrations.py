@@ -60,8 +60,21 @@ def _factor_parts(snapshot: Snapshot) -> None:
     snapshot.header["parts"] = [likelihood, *effects, embeddings]
 
 
-def _naive_bayes_tilt(snapshot: Snapshot) -> None:
-    snapshot.header["tilt"] = {"lasting": 0.25, "fading": 0.0}
+def _naive_bayes_counts(snapshot: Snapshot) -> None:
+    """Keep scoring a rated pair with its own rating in the counts. The inflation is a typical one."""
+    snapshot.header |= {"holds_out": False, "n_stale": 0, "inflation": (1.5, 1.5)}
+
+
+def _regression_population(snapshot: Snapshot) -> None:
+    """Add the users' sampling error to the shared weights, and keep rated pairs' predictions."""
+    arrays = snapshot.groups["regression"]
+    is_pooled = snapshot.header["manifest"]["settings"]["penalty"] is None
+    n_users = len(set(snapshot.arrays("ratings")["user_code"].tolist()))
+    arrays["population_root"] = (
+        ("weight", "root"),
+        is_pooled * arrays["own_roots"][1][-1] / (n_users + 1) ** 0.5,
+    )
+    snapshot.header |= {"learns_taste": False, "n_stale": 0}
 
 
 def _profile_events(snapshot: Snapshot) -> None:
@@ -77,7 +90,8 @@ def _label_noise(snapshot: Snapshot) -> None:
 
 # The format that brought the change, the kind of fit, and the function that edits an older snapshot.
 _MIGRATIONS: list[tuple[int, str, Callable[[Snapshot], None]]] = [
-    (2, "NaiveBayesFit", _naive_bayes_tilt),
+    (3, "NaiveBayesFit", _naive_bayes_counts),
+    (3, "ContentFit", _regression_population),
     (3, "FactorFit", _factor_parts),
     (3, "ProfileFit", _profile_events),
     *((3, kind, _label_noise) for kind in ("NaiveBayesFit", "TextFit", "CategoricalFit", "ProfileFit")),

@@ -68,7 +68,8 @@ class RatingFit(Recommender):
             describe the next rating, with the user's own noise. ``known_user`` and ``known_item``
             are false for ids that had no ratings.
         """
-        return prediction_table(self, self.forecast, self.asked(pairs), Interval(ci_prob, ci_kind))
+        interval = Interval(ci_prob, ci_kind)
+        return prediction_table(self, self.forecast, self.asked(pairs), interval, self.rating_sds)
 
     def predict_proba(self, pairs: Any) -> pd.DataFrame:
         """Return the next rating's probabilities: a row per pair, a column per level."""
@@ -134,6 +135,10 @@ class RatingFit(Recommender):
         """Return the expected ratings and the posterior predictive distribution of the next ratings."""
         predictive = self.draw_predictive(pairs).mixed(self.run.total)
         return Forecast(predictive.mean(), predictive)
+
+    def rating_sds(self, pairs: Pairs, predictive: Predictive) -> np.ndarray:
+        """Return the next ratings' sds, which hold all the uncertainty of the expected ratings."""
+        return predictive.sd()
 
     def expected(self, pairs: Pairs) -> np.ndarray:
         """Return the expected ratings, of shape (pairs,)."""

@@ -26,6 +26,7 @@ from bayesrec.runtime.compiled import inline, kernel
 from bayesrec.runtime.streams import branch, generator, stream_key
 
 SHARE_PRIOR = (6.0, 18.0)  # a quarter of what looks like noise, and between 12% and 40% nine times in ten
+MEAN_SHARE = SHARE_PRIOR[0] / sum(SHARE_PRIOR)
 _SHARE_STREAM, _TASTE_STREAM, _SCORE_STREAM = range(3001, 3004)
 _BLOCK_BITS = 12  # neighbouring items read one stretch of a table of normals, which beats computing them
 _BLOCK, _POOL = 2**_BLOCK_BITS, 2**14

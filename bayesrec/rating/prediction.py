@@ -31,7 +31,11 @@ type Forecaster = Callable[[Pairs], Forecast]
 
 
 def prediction_table(
-    fit: Scorer, forecast: Forecaster, table: pd.DataFrame, interval: Interval
+    fit: Scorer,
+    forecast: Forecaster,
+    table: pd.DataFrame,
+    interval: Interval,
+    rating_sds: Callable[[Pairs, Predictive], np.ndarray] = lambda _, predictive: predictive.sd(),
 ) -> pd.DataFrame:
     """Return a row of predictions for each row of `table`."""
 
@@ -46,7 +50,7 @@ def prediction_table(
             "lower": lower,
             "upper": upper,
             "most_likely": predictive.most_likely(),
-            "rating_sd": predictive.sd(),
+            "rating_sd": rating_sds(batch, predictive),
             "rating_lower": rating_lower,
             "rating_upper": rating_upper,
         }

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import bayesrec as br
+from bayesrec.content.conditionals import Conditionals, _ridges
+from bayesrec.content.pooling import variances_of
 from bayesrec.ranking.pairs import Pairs
 
 MOVIES, FEATURES = br.datasets.five_movies(), br.datasets.five_movies_features()
@@ -17,7 +19,9 @@ def simulated(n_users=300, n_items=120, share=0.15):
     features = rng.normal(size=(n_items, 3))
     weights = [0.5, -0.2, 0.0] + rng.normal(size=(n_users, 3)) * [0.4, 0.3, 0.1]
     scores = 10 + rng.normal(0, 0.5, (n_users, 1)) + rng.normal(0, 0.4, n_items) + weights @ features.T
-    matrix = scores + rng.normal(size=scores.shape) * rng.lognormal(-0.4, 0.2, (n_users, 1))
+    taste, noise = rng.normal(size=(2, *scores.shape)) * rng.lognormal(-0.4, 0.2, (n_users, 1))
+    scores += np.sqrt(0.25) * taste
+    matrix = scores + np.sqrt(0.75) * noise
     matrix[rng.random(matrix.shape) > share] = np.nan
     return matrix, pd.DataFrame(features, columns=["a", "b", "c"]), scores
 
@@ -65,10 +69,11 @@ def test_the_posterior_mean_is_the_pymc_twins_mode(model):
     point = {"weights": gaussian.own_means[:-1] + gaussian.shared_mean}
     if model.pooled:
         point |= {"shared_weights": gaussian.shared_mean, "item_effects": gaussian.effect_means[:-1]}
+    at = twin.initial_point() | point
     logp = twin.compile_logp(mode="FAST_COMPILE")
     for name, values in point.items():
         step = np.random.default_rng(0).normal(size=values.shape)
-        down, here, up = (logp(point | {name: values + size * step}) for size in (-1, 0, 1))
+        down, here, up = (logp(at | {name: values + size * step}) for size in (-1, 0, 1))
         curvature = 2 * here - up - down
         assert abs(up - down) / 2 / np.sqrt(curvature) < 0.01  # the distance from the mode, in sds
         if name == "weights":
@@ -91,6 +96,36 @@ def test_the_defaults_intervals_cover_the_truth():
     np.testing.assert_allclose(fit.weights("new")["weight"][1:], [0.5, -0.2, 0.0], atol=0.12)
 
 
+@pytest.mark.parametrize("sizes", [(12, 10, 0.6), (50, 40, 0.5), (60, 100, 0.04)])
+def test_effects_have_the_twins_exact_posterior(sizes):
+    matrix, features, _ = simulated(*sizes)
+    ratings = br.Ratings.from_matrix(matrix)
+    fit = br.ContentRegression().fit(ratings, item_features=features, draws=2000, random_seed=0)
+    learnt, prior = variances_of(fit.gaussian), Conditionals(ratings, fit.design.matrix, 1)
+    users, items = ratings.user_codes, ratings.item_codes
+    design = fit.design.matrix[items]
+    covariance = (users[:, None] == users) * (design @ learnt.taste @ design.T)
+    covariance += (items[:, None] == items) * learnt.effect + np.diag(learnt.noise[users])
+    weighted = np.linalg.solve(covariance, design).T
+    exact = np.linalg.inv(weighted @ design + prior.shared_precision)
+    means, sds = exact @ weighted @ (ratings.values - ratings.values.mean()), np.sqrt(exact.diagonal())
+    table = fit.effects()
+    assert list(table) == ["term", "level", "effect", "sd", "lower", "upper"]
+    assert table["term"].tolist() == ["a", "b", "c"]
+    np.testing.assert_allclose(table["effect"], means[1:], atol=0.1 * sds.min())
+    np.testing.assert_allclose(table["sd"], sds[1:], rtol=0.1)
+    draws = fit.to_arviz().posterior["shared_weights"]
+    np.testing.assert_allclose(draws.std(["chain", "draw"]), sds, rtol=0.12)
+
+
+def test_more_features_than_ratings_give_the_same_solution():
+    rng = np.random.default_rng(0)
+    design, targets = rng.normal(size=(3, 4, 6)), rng.normal(size=(3, 4))
+    padded = np.pad(design, ((0, 0), (0, 3), (0, 0))), np.pad(targets, ((0, 0), (0, 3)))
+    for dual, primal in zip(_ridges(design, targets), _ridges(*padded), strict=True):
+        np.testing.assert_allclose(dual, primal)
+
+
 def test_a_new_item_is_predicted_from_its_features():
     features = pd.concat([FEATURES, pd.DataFrame({"romance": [1.0], "action": [0.0]}, ["New romance"])])
     fit = br.ContentRegression().fit(MOVIES, item_features=features, random_seed=0)
@@ -107,12 +142,6 @@ def test_the_default_is_unsure_of_the_five_movies_and_stays_on_the_scale():
     assert 0 <= table["lower"].min() <= table["upper"].max() <= 5
     expected = table.set_index(["user", "item"])["expected"]
     assert expected[PUPPIES] > 3 > 2 > expected["Carol", "Romance forever"]
-
-
-def test_the_defaults_draws_average_to_its_formula():
-    fit = br.ContentRegression().fit(MOVIES, item_features=FEATURES, draws=5000, random_seed=0)
-    pairs = Pairs.crossing(np.arange(-1, 5), np.arange(-1, 5))
-    np.testing.assert_allclose(fit.expected_draws(pairs).mean(axis=1), fit.expected(pairs), atol=0.05)
 
 
 def test_the_default_suits_any_units():

@@ -49,7 +49,7 @@ FITTERS = {
     "factor_gaussian": short(br.MatrixFactorization(rank=9, likelihood="gaussian")),
     "factor_plain": short(br.MatrixFactorization(rank=9, likelihood="gaussian", user_noise=False)),
     "factor_textbook": short(br.MatrixFactorization.textbook(rank=2)),
-    "naive_bayes": lambda ratings, **options: br.NaiveBayesCF().fit(ratings, draws=40, **options),
+    "naive_bayes": lambda ratings, **options: br.NaiveBayesCF().fit(ratings, **{"draws": 40, **options}),
     "naive_bayes_textbook": lambda ratings, **options: br.NaiveBayesCF.textbook().fit(ratings, **options),
     "content": with_features(br.ContentRegression()),
     "content_textbook": with_features(br.ContentRegression.textbook()),

@@ -19,6 +19,8 @@ def answers(fit):
         tables = [fit.predict(["tea 绿茶", "boots", "unheard"]), fit.top_words(n=2)]
     elif isinstance(fit.model, br.CategoricalNaiveBayes):
         tables = [fit.predict(DAYS)]
+    elif isinstance(fit.model, br.InterestProfiles):
+        tables = [fit.predict(PAIRS), fit.recommend("007", 2), fit.events[["user", "item"]].assign(rating=1)]
     else:
         tables = [fit.predict(PAIRS), fit.recommend("007", 2), fit.ratings.to_frame()]
     return [json.loads(table.to_json(orient="records")) for table in tables]

@@ -12,11 +12,15 @@ from bayesrec.registry import MODELS
 from tests.formats.examples import answers, checkpointed, ratings
 
 HERE = Path(__file__).parent
+# Releases correct intervals, so older formats promise their data and point predictions.
+FROM_DRAWS = ["sd", "lower", "upper", "rating_sd", "p_top", "position_lower", "position_upper"]
 
 
 def assert_answers(fit, path):
-    for found, wanted in zip(answers(fit), json.loads(path.read_text()), strict=True):
-        pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(wanted), atol=1e-4, check_dtype=False)
+    free = [] if path.parent.name == str(FORMAT_VERSION) else FROM_DRAWS
+    for tables in zip(answers(fit), json.loads(path.read_text()), strict=True):
+        found, wanted = (pd.DataFrame(table).drop(columns=free, errors="ignore") for table in tables)
+        pd.testing.assert_frame_equal(found, wanted, atol=1e-4, check_dtype=False)
 
 
 @pytest.mark.parametrize(

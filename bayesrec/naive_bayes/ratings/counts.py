@@ -118,11 +118,13 @@ class CoRatings:
         row = int(self.by_item.rows(np.array(item)))
         return self.level_counts[row] + self.prior, self.tables(row) + self.prior
 
-    def factors(self, user: int, item: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the user's other items, their level codes, and the log factor of each (n_factors, levels)."""
+    def factors(self, user: int, item: int, held_out: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the user's other items, their level codes, and their log factors (n_factors, levels)."""
         rated, levels = self.by_user.of(int(self.by_user.rows(np.array(user))))
         rated, levels = rated[rated != item], levels[rated != item]
         tables = self.concentrations(item)[1]
+        if held_out >= 0:
+            tables[held_out, rated, levels] -= 1
         return rated, levels, np.log(tables[:, rated, levels] / tables[:, rated].sum(axis=2)).T
 
     def share_cumulants(self, items: np.ndarray) -> np.ndarray:

@@ -1,21 +1,19 @@
-"""Posterior draws of expected ratings, made on demand from keyed streams.
+"""Draws of the untempered formula from its tables' posteriors, made on demand from keyed streams.
 
-Drawing every table would cost items^2 x levels^2 Gamma numbers a draw, so only the textbook formula on
-a small catalogue does that. Otherwise a pair's log likelihood, a sum of independent log-Beta numbers, is
-drawn as one number with the same mean, variance and skewness. Each user's and item's level shares are
-drawn once and shared by all their pairs.
-
-Tempering shrinks the tables' uncertainty along with their evidence, and what is left says nothing of the
-taste that naive Bayes misses. So a tempered pair's levels are also tilted, up or down, at random.
+Drawing every table would cost items^2 x levels^2 Gamma numbers a draw, so only a small catalogue does that.
+Otherwise a pair's log likelihood, a sum of independent log-Beta numbers, is drawn as one number with the
+same mean, variance and skewness. Each user's and item's level shares are drawn once and shared by all their
+pairs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesrec.naive_bayes.dirichlet import draw_log_shares, posterior_mean
+from bayesrec.naive_bayes.dirichlet import draw_log_shares
 from bayesrec.naive_bayes.moments import wilson_hilferty
 from bayesrec.naive_bayes.ratings.scores import LevelScorer
 from bayesrec.naive_bayes.tempering import softmax
@@ -33,62 +31,90 @@ _SHARE_CELLS = 2**21  # draws of level shares held at a time
 _LEAST_SKEW = -2.5  # beyond it the cubic no longer has the moments asked of it
 
 
-class Tilt(NamedTuple):
-    """The variance of a pair's tilt, in log probability for each standard deviation of all the ratings.
+@dataclass(frozen=True, eq=False)
+class TableDraws:
+    """Draws for an untempered fit: exact where the tables are small, and moment-matched otherwise."""
 
-    It is `lasting`, plus `fading` / sqrt(1 + n) for the user's n ratings and again for the item's.
-    """
+    scorer: LevelScorer
+    run: Run
+    levels: np.ndarray
 
-    lasting: float = 0.25
-    fading: float = 1.0
+    @cached_property
+    def exact(self) -> "ExactDraws | None":
+        """The draws of whole tables, if they suit."""
+        return ExactDraws(self.scorer, self.run) if ExactDraws.suit(self.scorer) else None
 
-    def sds(self, scorer: LevelScorer, pairs: Pairs) -> np.ndarray:
-        """Return the sd of each pair's tilt."""
-        side, variances = scorer.sides[0], np.full(len(pairs), self.lasting)
-        for lists, codes in zip((side.counts.by_user, side.counts.by_item), side.codes(pairs), strict=True):
-            rows = lists.rows(codes)
-            variances += self.fading / np.sqrt(1 + lists.starts[rows + 1] - lists.starts[rows])
-        return np.sqrt(variances).astype(np.float32)
+    def expected(self, pairs: Pairs, draws: slice) -> np.ndarray:
+        """Return the expected ratings in the chosen draws, of shape (pairs, draws)."""
+        chosen = np.arange(self.run.total)[draws]
+        if draws.step is not None or not len(chosen):
+            return self.expected(pairs, slice(None))[:, chosen]
+        heights = self._taker(pairs)(chosen[0], chosen[-1] + 1, self._heights)
+        ratings = np.multiply(heights, np.ptp(self.levels), dtype=np.float64) + self.levels[0]
+        return np.clip(ratings, self.levels[0], self.levels[-1], out=ratings)
+
+    def grid(self, users: np.ndarray, items: np.ndarray) -> Callable[[slice], np.ndarray]:
+        """Count once for the whole grid, and return a function from draws to its scores."""
+        take = self._taker(Pairs.crossing(users, items))
+
+        @lru_cache(maxsize=4)  # draws come eight at a time, and may be asked for one by one
+        def vector(number: int) -> np.ndarray:
+            stop = min((number + 1) * LANES, self.run.total)
+            return np.ascontiguousarray(take(number * LANES, stop, self._heights).T)
+
+        def scores(draws: slice) -> np.ndarray:
+            rows = [vector(draw // LANES)[draw % LANES] for draw in range(self.run.total)[draws]]
+            return np.stack(rows).reshape(-1, len(users), len(items))
+
+        return scores
+
+    def probabilities(self, pairs: Pairs) -> np.ndarray:
+        """Return the levels' probabilities in each draw, of shape (pairs, draws, levels)."""
+        take = self._taker(pairs)
+        shares = np.stack([take(0, self.run.total, row) for row in np.eye(len(self.levels))], 2, dtype=float)
+        return shares / shares.sum(axis=2, keepdims=True)
+
+    @cached_property
+    def _heights(self) -> np.ndarray:
+        """The levels from 0 to 1, where float32 is precise whatever the scale."""
+        return (self.levels - self.levels[0]) / np.ptp(self.levels)
+
+    def _taker(self, pairs: Pairs) -> Callable[[int, int, np.ndarray], np.ndarray]:
+        if self.exact is not None:
+            return partial(self.exact.take, pairs)
+        return MatchedDraws(self.scorer, self.run, pairs).take
 
 
 class _Shares(NamedTuple):
-    """A side's stream, its distinct targets and their moments, and each pair's row and weight."""
+    """A side's stream, its distinct targets and their moments, and each pair's row."""
 
     key: np.uint64
     codes: np.ndarray
     moments: np.ndarray
     rows: np.ndarray
-    weights: np.ndarray
 
 
 class MatchedDraws:
     """Draws for some pairs, from the first three moments of their scores."""
 
-    def __init__(self, scorer: LevelScorer, run: Run, pairs: Pairs, heights: np.ndarray, tilt: Tilt) -> None:
-        self._tilts = _tilts(scorer, heights), tilt.sds(scorer, pairs)
+    def __init__(self, scorer: LevelScorer, run: Run, pairs: Pairs) -> None:
         self._key = stream_key(run.seed, _PAIR_STREAM)
         self._users, self._items = (np.array(codes, np.int64) for codes in (pairs.users, pairs.items))
         self._shares = []
-        cumulants, evidence = np.zeros((len(pairs), scorer.sides[0].counts.n_levels, 3)), []
+        cumulants = np.zeros((len(pairs), scorer.sides[0].counts.n_levels, 3))
         for number, side in enumerate(scorer.sides):
             cases, targets = side.codes(pairs)
             source, own = side.counts.evidence_and_cumulants(cases, targets)
-            evidence.append(source)
-            share_weights, weights = scorer.weights(number, source.count)
             codes, rows = np.unique(targets.astype(np.int64), return_inverse=True)
             moments = _moments(side.counts.share_cumulants(codes))
             key = stream_key(run.seed, _SHARE_STREAM, number)
-            self._shares.append(_Shares(key, codes, moments, rows, share_weights))
-            # Tempering was learnt on the formula's log likelihood, so its draws are centred on that.
-            own[:, :, 0] = own[:, :, 0] - source.log_likelihood if scorer.tempering is None else 0.0
-            own *= weights[:, None, None] ** np.arange(1, 4)
+            self._shares.append(_Shares(key, codes, moments, rows))
             cumulants += own
-        cumulants[:, :, 0] += scorer.scores(evidence)
+            cumulants[:, :, 0] += source.log_prior
         cumulants[:, :, 0] -= cumulants[:, :, 0].max(axis=1, keepdims=True)
         self._moments = _moments(cumulants)
         offsets = np.cumsum([0, *(len(shares.codes) for shares in self._shares[:-1])])
         self._rows = np.column_stack([shares.rows for shares in self._shares]) + offsets
-        self._weights = np.column_stack([shares.weights for shares in self._shares]).astype(np.float32)
 
     def take(self, start: int, stop: int, heights: np.ndarray) -> np.ndarray:
         """Return the expectation of the levels' `heights` in draws `start` to `stop`: (pairs, draws)."""
@@ -108,7 +134,7 @@ class MatchedDraws:
             ]
         )
         out = np.empty((len(self._users), count * LANES), np.float32)
-        arguments = self._moments, shares, self._rows, self._weights, *self._tilts, heights.astype(np.float32)
+        arguments = self._moments, shares, self._rows, heights.astype(np.float32)
         _expected_heights(self._key, _pool(), self._users, self._items, *arguments, first, out)
         return out
 
@@ -123,9 +149,9 @@ class ExactDraws:
 
     @staticmethod
     def suit(scorer: LevelScorer) -> bool:
-        """Tell whether `scorer` is untempered and its tables are small enough."""
+        """Tell whether `scorer` has tables that are small enough."""
         cells = max((side.counts.n_items * side.counts.n_levels) ** 2 for side in scorer.sides)
-        return scorer.tempering is None and cells <= MOST_EXACT_CELLS
+        return cells <= MOST_EXACT_CELLS
 
     def take(self, pairs: Pairs, start: int, stop: int, heights: np.ndarray) -> np.ndarray:
         """Return the expectation of the levels' `heights` in draws `start` to `stop`: (pairs, draws)."""
@@ -166,15 +192,6 @@ class ExactDraws:
                 drawn[1][target] = 0.0  # an item is no evidence for itself
                 self._drawn[number, target] = drawn
         return drawn
-
-
-def _tilts(scorer: LevelScorer, heights: np.ndarray) -> np.ndarray:
-    """Return what a tilt of 1 adds to each level's score."""
-    if scorer.tempering is None:
-        return np.zeros(len(heights), np.float32)
-    shares = posterior_mean(scorer.sides[0].counts.level_totals, 1.0)
-    centered = heights - shares @ heights
-    return (centered / np.sqrt(shares @ centered**2)).astype(np.float32)
 
 
 @cache
@@ -233,9 +250,6 @@ def _expected_heights(
     moments: np.ndarray,
     shares: np.ndarray,
     share_rows: np.ndarray,
-    share_weights: np.ndarray,
-    tilts: np.ndarray,
-    tilt_sds: np.ndarray,
     heights: np.ndarray,
     first: int,
     out: np.ndarray,
@@ -245,15 +259,13 @@ def _expected_heights(
     for pair in range(len(users)):
         own = branch(branch(key, users[pair]), items[pair])
         for vector in range(count):
-            index = (first + vector) * (n_levels + 1)
-            peak, tilt = splat(-np.inf), _normals(own, pool, index + n_levels) * tilt_sds[pair]
+            index = (first + vector) * n_levels
+            peak = splat(-np.inf)
             for level in range(n_levels):
-                score = (
-                    _skewed(_normals(own, pool, index + level), moments, pair, level) + tilt * tilts[level]
-                )
+                score = _skewed(_normals(own, pool, index + level), moments, pair, level)
                 for side in range(share_rows.shape[1]):
                     at = ((share_rows[pair, side] * count + vector) * n_levels + level) * LANES
-                    score += share_weights[pair, side] * load(shares, at)
+                    score += load(shares, at)
                 store(scores, level * LANES, score)
                 peak = normal.at_least(score, peak)
             mass = weighted = splat(0.0)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,7 +12,8 @@ import pandas as pd
 from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings
 from bayesrec.errors import InputError
-from bayesrec.naive_bayes.ratings.draws import ExactDraws, MatchedDraws, Tilt
+from bayesrec.naive_bayes.ratings.draws import TableDraws
+from bayesrec.naive_bayes.ratings.probit import ProbitDraws
 from bayesrec.naive_bayes.ratings.scores import LevelScorer
 from bayesrec.naive_bayes.tempering import Tempering, softmax
 from bayesrec.posterior.storage import Snapshot
@@ -20,27 +21,39 @@ from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.policies import nth_largest
 from bayesrec.ranking.scorer import ALL_DRAWS, Block
 from bayesrec.rating.fit import RatingFit
+from bayesrec.rating.missed_taste import rated_rows
 from bayesrec.rating.prediction import Forecast
-from bayesrec.rating.predictive import LevelDistribution
+from bayesrec.rating.predictive import LevelDistribution, Predictive
+from bayesrec.rating.relearning import is_relearning_due
 from bayesrec.runtime.limits import require_count
-from bayesrec.runtime.simd import LANES
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_SAVED = ("holds_out", "n_stale")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class NaiveBayesFit(RatingFit):
     """What `NaiveBayesCF.fit` returns.
 
-    ``expected`` and ``predict_proba`` are the formula's, at the tables' posterior means. Intervals and
-    ranks come from draws of the tables, so the formula can fall outside its own interval.
+    ``expected`` and ``predict_proba`` are the formula's. The default's draws average to it. An untempered
+    fit's come from the tables' posteriors, so there the formula can fall outside its own interval.
+
+    Attributes
+    ----------
+    scorer : LevelScorer
+    holds_out : bool
+        Whether a rated pair is scored without its rating, which then informs its missed taste.
+    n_stale : int
+        How many ratings have come since the tempering was learnt.
     """
 
     has_pointwise_likelihood = False
 
     scorer: LevelScorer
-    tilt: Tilt = dataclasses.field(default_factory=Tilt)
+    holds_out: bool
+    n_stale: int = 0
 
     def explain(self, user: Any, item: Any, n: int | None = 10) -> pd.DataFrame:
         """List the `n` ratings that weighed most on one prediction, or all of them with ``n=None``.
@@ -55,13 +68,14 @@ class NaiveBayesFit(RatingFit):
         from scipy.special import logsumexp
 
         pair = Pairs(self.ratings.users.codes([user]), self.ratings.items.codes([item]))
-        evidence = self.scorer.evidence(pair)
+        held_out = self._held_out(pair)
+        evidence = self.scorer.evidence(pair, held_out)
         scores = self.scorer.scores(evidence)
         factors, tables = [np.zeros_like(scores)], []
         for number, (side, source) in enumerate(zip(self.scorer.sides, evidence, strict=True)):
             case, target = (int(codes[0]) for codes in side.codes(pair))
-            others, levels, log_factors = side.counts.factors(case, target)
-            factors.append(self.scorer.weights(number, source.count)[1] * log_factors)
+            others, levels, log_factors = side.counts.factors(case, target, held_out[0])
+            factors.append(self.scorer.likelihood_weight(number, source.count) * log_factors)
             ids = {"user": [user] * len(others), "item": [item] * len(others)}
             ids[side.target] = self._ids(side.target).labels[others].tolist()
             tables.append(pd.DataFrame({**ids, "rating": self._levels[levels]}, dtype=object))
@@ -112,40 +126,34 @@ class NaiveBayesFit(RatingFit):
 
     def forecast(self, pairs: Pairs) -> Forecast:
         """Return the formula's expected ratings and probabilities."""
-        predictive = self._distribution(self.scorer.scores(self.scorer.evidence(pairs)))
+        predictive = LevelDistribution(self._formula(pairs)[0], self.ratings.scale)
         return Forecast(predictive.mean(), predictive)
+
+    def rating_sds(self, pairs: Pairs, predictive: Predictive) -> np.ndarray:
+        """Return the next ratings' sds. The untempered formula's would leave out the tables' uncertainty."""
+        if self.model.calibrate:
+            return predictive.sd()
+        return self.draw_predictive(pairs).mixed(self.run.total).sd()
 
     def expected_draws(self, pairs: Pairs, draws: slice = ALL_DRAWS) -> np.ndarray:
         """Return the expected ratings in the chosen draws, of shape (pairs, draws)."""
-        chosen = np.arange(self.run.total)[draws]
-        if draws.step is None and len(chosen):
-            return self._as_ratings(self._heights_of(pairs)(chosen[0], chosen[-1] + 1))
-        return self.expected_draws(pairs)[:, chosen]
+        if self.model.calibrate:
+            return self._probit.expected(pairs, *self._formula(pairs), draws)
+        return self._tables.expected(pairs, draws)
 
     def draw_predictive(self, pairs: Pairs) -> LevelDistribution:
         """Return the level probabilities in each draw."""
-        indicators = np.eye(len(self._levels))
-        take = self._heights_of(pairs)
-        shares = np.stack(
-            [take(0, self.run.total, heights=row).ravel() for row in indicators], axis=1, dtype=float
-        )
-        return LevelDistribution(
-            self.scorer.with_label_noise(shares / shares.sum(axis=1, keepdims=True)), self.ratings.scale
-        )
+        if self.model.calibrate:
+            shares = self._probit.probabilities(pairs, *self._formula(pairs))
+        else:
+            shares = self._tables.probabilities(pairs)
+        return LevelDistribution(shares.reshape(-1, len(self._levels)), self.ratings.scale)
 
     def score_grid(self, users: np.ndarray, items: np.ndarray) -> Callable[[slice], np.ndarray]:
         """Count once for the whole grid, and return a function from draws to its scores."""
-        take = self._heights_of(Pairs.crossing(users, items))
-
-        @lru_cache(maxsize=4)  # draws come eight at a time, and may be asked for one by one
-        def vector(number: int) -> np.ndarray:
-            return np.ascontiguousarray(take(number * LANES, min((number + 1) * LANES, self.run.total)).T)
-
-        def scores(draws: slice) -> np.ndarray:
-            rows = [vector(draw // LANES)[draw % LANES] for draw in range(self.run.total)[draws]]
-            return np.stack(rows).reshape(-1, len(users), len(items))
-
-        return scores
+        if self.model.calibrate:
+            return self._probit.grid(users, items, *self._formula(Pairs.crossing(users, items)))
+        return self._tables.grid(users, items)
 
     def shortlist(self, block: Block, n: int, n_sds: float) -> np.ndarray:
         """Keep exactly the best by expected rating: one pass for a whole block is far cheaper than many."""
@@ -158,56 +166,73 @@ class NaiveBayesFit(RatingFit):
         return eligible & (expected >= nth_largest(expected, n))
 
     def folded_in(self, merged: Ratings, new: Ratings) -> Self:
-        """Count and temper afresh, which gives exactly the fit of all the ratings."""
-        return dataclasses.replace(self, ratings=merged, scorer=self.model.scorer(merged, self.cores))
+        """Add the new ratings to the counts, and temper afresh when that is due."""
+        if is_relearning_due(len(merged), self.n_stale + len(new)):
+            return self._refitted(merged)
+        return self._recounted(merged, self.n_stale + len(new))
+
+    def _refitted(self, ratings: Ratings) -> Self:
+        scorer = self.model.scorer(ratings, self.cores)
+        return dataclasses.replace(
+            self, ratings=ratings, scorer=scorer, holds_out=self.model.calibrate, n_stale=0
+        )
+
+    def _recounted(self, ratings: Ratings, n_stale: int) -> Self:
+        scorer = dataclasses.replace(self.scorer, sides=self.model.counted(ratings).sides)
+        return dataclasses.replace(self, ratings=ratings, scorer=scorer, n_stale=n_stale)
 
     def snapshot(self) -> Snapshot:
-        """Add the tempering and the tilt; the counts follow from the ratings."""
+        """Add the tempering; the counts follow from the ratings."""
         snapshot, tempering = super().snapshot(), self.scorer.tempering
         snapshot.header["tempering"] = tempering and dataclasses.asdict(tempering)
-        snapshot.header["tilt"] = self.tilt._asdict()
+        snapshot.header["inflation"] = self.scorer.inflation
+        snapshot.header |= {name: getattr(self, name) for name in _SAVED}
         return snapshot
 
     @classmethod
     def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Return the ratings and their counts."""
         ratings, weights = super().restored_fields(snapshot, model)["ratings"], snapshot.header["tempering"]
-        scorer = LevelScorer(model.counted(ratings).sides, weights and Tempering.from_settings(weights))
-        return {"ratings": ratings, "scorer": scorer, "tilt": Tilt(**snapshot.header["tilt"])}
+        tempering, inflation = (
+            weights and Tempering.from_settings(weights),
+            tuple(snapshot.header["inflation"]),
+        )
+        scorer = LevelScorer(model.counted(ratings).sides, tempering, inflation)
+        return {"ratings": ratings, "scorer": scorer} | {name: snapshot.header[name] for name in _SAVED}
 
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""
-        exact = self._exact is not None
-        return {
-            **super().describe(),
-            "diagnostics": f"{'exact' if exact else 'moment-matched'}, independent draws",
-        }
+        kind = "probit" if self.model.calibrate else "exact" if self._tables.exact else "moment-matched"
+        return {**super().describe(), "diagnostics": f"{kind}, independent draws"}
 
     @cached_property
     def _levels(self) -> np.ndarray:
         return np.asarray(self.ratings.scale.levels, np.float64)
 
     @cached_property
-    def _heights(self) -> np.ndarray:
-        """The levels from 0 to 1, where float32 is precise whatever the scale."""
-        return (self._levels - self._levels[0]) / np.ptp(self._levels)
+    def _probit(self) -> ProbitDraws:
+        return ProbitDraws(self.ratings, self.run, self.scorer.inflation)
 
     @cached_property
-    def _exact(self) -> ExactDraws | None:
-        return ExactDraws(self.scorer, self.run) if ExactDraws.suit(self.scorer) else None
+    def _tables(self) -> TableDraws:
+        return TableDraws(self.scorer, self.run, self._levels)
 
-    def _heights_of(self, pairs: Pairs) -> Callable[..., np.ndarray]:
-        if self._exact is not None:
-            return partial(self._exact.take, pairs, heights=self._heights)
-        return partial(
-            MatchedDraws(self.scorer, self.run, pairs, self._heights, self.tilt).take, heights=self._heights
-        )
+    def _held_out(self, pairs: Pairs) -> np.ndarray:
+        """Return the level code of each pair's own rating, or -1 where there is none to hold out."""
+        levels = np.full(len(pairs), -1)
+        if self.holds_out:
+            rows = rated_rows(self.ratings, pairs)
+            levels[rows >= 0] = self.ratings.scale.codes(self.ratings.values[rows[rows >= 0]])
+        return levels
 
-    def _as_ratings(self, heights: np.ndarray) -> np.ndarray:
-        noise = 0.0 if self.scorer.tempering is None else self.scorer.tempering.label_noise
-        ratings = np.multiply(heights, (1 - noise) * np.ptp(self._levels), dtype=np.float64)
-        ratings += (1 - noise) * self._levels[0] + noise * self._levels.mean()
-        return np.clip(ratings, self._levels[0], self._levels[-1], out=ratings)
+    def _formula(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+        """Return the next rating's probabilities (pairs, levels), and which are given a first one."""
+        held_out = self._held_out(pairs)
+        shares = self._distribution(self.scorer.scores(self.scorer.evidence(pairs, held_out))).probabilities
+        rated = held_out >= 0
+        if rated.any():
+            shares[rated] = self._probit.given_rating(pairs[rated], shares[rated], held_out[rated])
+        return shares, rated
 
     def _distribution(self, scores: np.ndarray) -> LevelDistribution:
         return LevelDistribution(self.scorer.with_label_noise(softmax(scores)), self.ratings.scale)

@@ -102,8 +102,9 @@ class NaiveBayesCF(Model):
         run = Run.checked(draws, chains, random_seed)
         resolve_cores(cores)
         data = _gathered(ratings, client)
+        scorer = self.scorer(data, cores, client)
         return NaiveBayesFit(
-            model=self, run=run, cores=cores, ratings=data, scorer=self.scorer(data, cores, client)
+            model=self, run=run, cores=cores, ratings=data, scorer=scorer, holds_out=self.calibrate
         )
 
     def counted(self, ratings: Ratings) -> LevelScorer:

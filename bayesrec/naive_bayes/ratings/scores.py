@@ -9,6 +9,7 @@ import pandas as pd
 from bayesrec.data.ratings import Ratings
 from bayesrec.naive_bayes.dirichlet import posterior_mean
 from bayesrec.naive_bayes.ratings.counts import CoRatings
+from bayesrec.naive_bayes.ratings.random_effects import RandomEffects
 from bayesrec.naive_bayes.tempering import Evidence, Tempering, fit_tempering
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime.workers import parallel_map
@@ -40,10 +41,13 @@ class LevelScorer:
     sides : tuple of Side
     tempering : Tempering or None
         None for the textbook formula.
+    inflation : tuple of float
+        The tempered formula's `RandomEffects.inflation`, for users and for items.
     """
 
     sides: tuple[Side, ...]
     tempering: Tempering | None = None
+    inflation: tuple[float, ...] = ()
 
     @classmethod
     def counted(cls, ratings: Ratings, alpha: float, evidence: str, centered: bool) -> Self:
@@ -57,9 +61,9 @@ class LevelScorer:
         items, users = Side("item", counts), Side("user", counts.transposed())
         return cls({"items": (items,), "users": (users,), "both": (items, users)}[evidence])
 
-    def evidence(self, pairs: Pairs) -> list[Evidence]:
-        """Return what each side says of `pairs`."""
-        return [side.counts.evidence(*side.codes(pairs)) for side in self.sides]
+    def evidence(self, pairs: Pairs, held_out: np.ndarray | None = None) -> list[Evidence]:
+        """Return what each side says of `pairs`, with their own ratings of levels `held_out` uncounted."""
+        return [side.counts.evidence(*side.codes(pairs), held_out) for side in self.sides]
 
     def scores(self, evidence: list[Evidence]) -> np.ndarray:
         """Return unnormalised log probabilities, of shape (pairs, levels)."""
@@ -67,13 +71,11 @@ class LevelScorer:
             return np.sum([source.log_prior + source.log_likelihood for source in evidence], axis=0)
         return self.tempering.scores(self._sources(evidence))
 
-    def weights(self, side: int, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the weights on a side's log level shares and on its log likelihood, each (pairs,)."""
+    def likelihood_weight(self, side: int, count: np.ndarray) -> np.ndarray:
+        """Return the weight (pairs,) on a side's log likelihood of `count` ratings."""
         if self.tempering is None:
-            return np.ones(len(count)), np.ones(len(count))
-        weight = self.tempering.likelihood_weight
-        shares = self.tempering.prior_weight[2 * side] + weight(count + 1, 2 * side + 1)
-        return shares, weight(count, 2 * side)
+            return np.ones(len(count))
+        return self.tempering.likelihood_weight(count, 2 * side)
 
     def with_label_noise(self, probabilities: np.ndarray) -> np.ndarray:
         """Mix in the tempering's label noise, if there is any."""
@@ -81,7 +83,7 @@ class LevelScorer:
 
     def tempered(self, ratings: Ratings, cores: int | None, client: Any) -> "LevelScorer":
         """Learn the weights by leave-one-out, on these sides' own `ratings`."""
-        pairs, levels = self._left_out_rows(ratings)
+        chosen, pairs, levels = self._left_out_rows(ratings)
         tasks, positions = [], []
         for number, side in enumerate(self.sides):
             cases, targets = side.codes(pairs)
@@ -96,7 +98,12 @@ class LevelScorer:
         for position in positions:
             columns = zip(*(next(parts) for _ in range(_COUNTING_TASKS)), strict=True)
             evidence.append(Evidence(*(np.concatenate(column)[position] for column in columns)))
-        return LevelScorer(self.sides, fit_tempering(self._sources(evidence), levels))
+        sources = self._sources(evidence)
+        tempering = fit_tempering(sources, levels)
+        inflation = RandomEffects.of(ratings).inflation(
+            chosen, tempering.probabilities(sources)[: len(chosen)]
+        )
+        return LevelScorer(self.sides, tempering, inflation)
 
     def _sources(self, evidence: list[Evidence]) -> list[Evidence]:
         """Split each side in two, so that the weight on its level shares can grow as evidence thins out."""
@@ -108,8 +115,8 @@ class LevelScorer:
             sources += [Evidence(lift, log_likelihood, count), Evidence(overall, lift, count + 1)]
         return sources
 
-    def _left_out_rows(self, ratings: Ratings) -> tuple[Pairs, np.ndarray]:
-        """Choose the ratings to leave out, and return their pairs and level codes.
+    def _left_out_rows(self, ratings: Ratings) -> tuple[np.ndarray, Pairs, np.ndarray]:
+        """Choose the ratings to leave out, and return their rows, and the pairs and level codes to score.
 
         The choice hashes each rating's level and its user's and item's counts, so ids and row order play
         no part in it. Some rows come again with the user or the item hidden, to learn cold starts from.
@@ -130,7 +137,7 @@ class LevelScorer:
         users, items = (codes[chosen].astype(np.int64) for codes in (everything.users, everything.items))
         users[len(rows) : len(rows) + len(new_user)] = -1
         items[len(rows) + len(new_user) :] = -1
-        return Pairs(users, items), levels[chosen]
+        return rows, Pairs(users, items), levels[chosen]
 
 
 def _left_out(sides: tuple[Side, ...], task: tuple[int, np.ndarray, np.ndarray, np.ndarray]) -> Evidence:

@@ -8,6 +8,7 @@ import pandas as pd
 from bayesrec.errors import InputError
 from bayesrec.evaluation.held_out import require_rating_fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
+from bayesrec.ranking.recommender import Recommender
 from bayesrec.rating.fit import RatingFit
 from bayesrec.report.lists import described_list, place_draws
 from bayesrec.report.plots.style import EXPECTED, NEXT_RATING, canvas, label_rows, legend_below, list_size
@@ -140,7 +141,8 @@ def telling_words(
 
 
 def _listed(fit: RatingFit, user: Any, n: int, by: str, titles: Any, interval: Interval) -> pd.DataFrame:
-    require_rating_fit(fit, "This plot")
+    if not isinstance(fit, Recommender):
+        require_rating_fit(fit, "This plot")
     table = described_list(fit, user, n, by, titles, interval)
     if table.empty:
         raise InputError(f"User {user!r} has rated every item, so there is no list to draw.")
