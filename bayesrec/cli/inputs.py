@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from bayesrec.cli.messages import note
 from bayesrec.cli.options import Files, Modelling, Offering, Reading, Titles
-from bayesrec.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 def file_keywords(files: Files) -> dict[str, Any]:
     """Return the keywords that every reader takes."""
-    return {"encoding": files.encoding, "header": files.header}
+    return {"encoding": files.encoding, "header": files.header, "sheet": files.sheet}
 
 
 def column(given: str | None) -> Any:
@@ -28,7 +27,7 @@ def column(given: str | None) -> Any:
 
 def pair_columns(reading: Reading) -> dict[str, Any]:
     """Return the columns of user, item and time."""
-    time = False if reading.no_times else reading.time_column
+    time = False if reading.no_times else column(reading.time_column)
     return {"user": column(reading.user_column), "item": column(reading.item_column), "time": time}
 
 
@@ -39,31 +38,37 @@ def ratings_in(path: Any, reading: Reading, train: "Ratings | None" = None) -> "
     options = pair_columns(reading) | file_keywords(reading)
     options |= {"rating": reading.rating_column, "layout": reading.layout}
     options |= {"missing": reading.missing or None, "duplicates": reading.duplicates}
+    options["skip_missing_ids"] = reading.skip_missing_ids
     if train is not None:
         return ratings_like(train, path, **options)
     options |= {"context": reading.context_column, "weight": reading.weight_column}
-    try:
-        levels = reading.levels and [float(level) for level in reading.levels.split(",")]
-    except ValueError:
-        raise InputError(f"--levels takes numbers such as 1,2,3,4,5, not {reading.levels!r}.") from None
+    levels = reading.levels if reading.levels in (None, "continuous") else str(reading.levels).split(",")
     return read_ratings(path, **options, assigned=reading.assigned_column, levels=levels)
 
 
 def new_ratings_in(path: Path, reading: Reading, train: "Ratings", users: list[str] | None) -> "Ratings":
-    """Read ratings to add to a fit. A table of only items and ratings is one user's."""
+    """Read ratings to add to a fit. A table without a column of users is one user's."""
+    from bayesrec.data.readers.names import best_matches
     from bayesrec.data.readers.tables import read_table
 
     if reading.layout != "long":
         return ratings_in(path, reading, train)
-    table = read_table(path, **file_keywords(reading))
-    if len(table.names) == 2:
-        if users and len(users) > 1:
-            raise table.error("it has no column of users, so it holds one user's ratings. Give one --user.")
-        table = dataclasses.replace(table, frame=table.frame.assign(user=users[0] if users else "newcomer"))
-        reading = Reading(
-            user_column="2", no_times=True, missing=reading.missing, duplicates=reading.duplicates
+    table = read_table(
+        path, "records", [reading.item_column, reading.rating_column], **file_keywords(reading)
+    )
+    has_users = best_matches("user", table.others({})) if table.has_header else len(table.names) > 2
+    if has_users or reading.user_column is not None:
+        return ratings_in(table, reading, train)
+    if users and len(users) > 1:
+        raise table.error("it has no column of users, so it holds one user's ratings. Give one --user.")
+    table = dataclasses.replace(table, frame=table.frame.assign(user=users[0] if users else "newcomer"))
+    new = ratings_in(table, dataclasses.replace(reading, user_column="user"), train)
+    if reading.item_column is None and train.items.codes(new.items.labels).max() < 0:
+        raise table.error(
+            f"the fit has none of its items, such as {new.items.texts[0]!r}. Name their column with",
+            item=None,
         )
-    return ratings_in(table, reading, train)
+    return new
 
 
 def features_in(modelling: Modelling, reading: Reading) -> dict[str, Any]:
@@ -144,9 +149,11 @@ def _items_or_pairs(path: Path, encoding: str) -> Any:
     from bayesrec.data.readers.cells import id_column
     from bayesrec.data.readers.tables import read_table
 
-    table = read_table(path, encoding=encoding, content="prose")  # an id may hold spaces
+    table = read_table(path, "prose", encoding=encoding)  # an id may hold spaces
     if len(table.names) == 1:
-        return id_column(table, 0, "item")
-    where = table.locate(["item"], ["user"], {}) if table.has_header else {"user": 0, "item": 1}
+        where = {"item": 0}
+    else:
+        where = table.locate(["item"], ["user"], {}) if table.has_header else {"user": 0, "item": 1}
+    table.report(where)
     columns = {role: id_column(table, position, role) for role, position in where.items()}
     return pd.DataFrame(columns) if "user" in columns else columns["item"]

@@ -18,19 +18,19 @@ def read_examples(
     *,
     text: Any = None,
     label: Any = None,
-    encoding: str = "utf-8",
-    header: bool | None = None,
+    **file: Any,
 ) -> tuple[Any, pd.Series | None]:
     """Return texts, or a table of attributes, and the labels if there are any."""
     if is_text:
-        frame = read_texts(path, text=text, label=label, encoding=encoding, header=header)
+        frame = read_texts(path, text=text, label=label, **file)
         return frame["text"], frame.get("label")
-    table = read_table(path, encoding=encoding, header=header, content="attributes")
+    table = read_table(path, "attributes", [label], **file)
     if label is None and not table.has_header:
         raise table.error(
             ("its columns have no names. Give the label's position with ", Keyword("label"), ".")
         )
     where = table.locate([], ["label"], {"label": label})
+    table.report(where, rest="attributes")
     attributes = {}
     for position, name in enumerate(table.names):
         if position not in where.values():

@@ -1,5 +1,6 @@
 """What goes to standard error: notes, warnings and errors, each on one plain line."""
 
+import logging
 import shlex
 import sys
 import warnings
@@ -31,18 +32,27 @@ def as_option(keyword: Keyword, options: Container[str]) -> str:
     elif isinstance(value, bool):
         name, value = name if value else f"no_{name}", None
     flag = f"--{name.replace('_', '-')}"
-    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    return flag if value is None else f"{flag} {shlex.quote(text)}"
+    values = value if isinstance(value, list) else [value]
+    texts = [",".join(map(str, values))] if name == "levels" else map(str, values)  # others are repeated
+    return flag if value is None else " ".join(f"{flag} {shlex.quote(text)}" for text in texts)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
 
 
 @contextmanager
 def plain_messages(options: Container[str] = ()) -> Iterator[None]:
-    """Show warnings as single lines. They and errors name the `options` rather than keywords."""
+    """Show what was read, and warnings, as single lines. Messages name the `options`, not keywords."""
     spell = partial(as_option, options=options)
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         note(f"Warning: {Message(message).spelled(spell)}")
 
+    logger, handler = logging.getLogger("bayesrec"), _Notes()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
     with warnings.catch_warnings():
         warnings.showwarning = show
         for category in (ConvergenceWarning, DataWarning):
@@ -51,3 +61,5 @@ def plain_messages(options: Container[str] = ()) -> Iterator[None]:
             yield
         except InputError as error:
             raise InputError(error.spelled(spell)) from error
+        finally:
+            logger.removeHandler(handler)

@@ -59,6 +59,12 @@ class Files:
     header: Annotated[
         bool | None, option("Whether the first row names the columns. Inferred by default.", section=READING)
     ] = None
+    sheet: Annotated[str | None, option("Of a workbook; by default the first.", "NAME", section=READING)] = (
+        None
+    )
+    skip_missing_ids: Annotated[
+        bool, option("Leave out rows without a user or item.", None, "--skip-missing-ids", section=READING)
+    ] = False
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class Reading(Files):
     ] = None
     no_times: Annotated[bool, option("Ignore times.", None, "--no-times", section=READING)] = False
     levels: Annotated[
-        str | None, option("Every possible rating, such as 1,2,3,4,5.", "LIST", section=READING)
+        str | None, option("Every rating, as in 1,2,3 or bad,good; or continuous.", "LIST", section=READING)
     ] = None
     missing: Annotated[
         list[str] | None,

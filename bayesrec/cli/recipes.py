@@ -11,6 +11,7 @@ from pydantic import ConfigDict, NonNegativeInt, ValidationError, create_model
 
 import bayesrec
 from bayesrec.cli import models
+from bayesrec.data.readers.tables import FileOptions
 from bayesrec.errors import InputError
 from bayesrec.runtime.limits import require_choice
 
@@ -115,7 +116,9 @@ class Recipe:
             models.require_known(keywords, sorted(known), f"a key of data.{key}")
             return loader(**keywords)
         models.require_known(
-            keywords, ["path", "dataset", *models.keywords_of(reader)], f"a key of data.{key}"
+            keywords,
+            ["path", "dataset", *models.keywords_of(reader), *FileOptions.__annotations__],
+            f"a key of data.{key}",
         )
         path = self._located(key, keywords.pop("path", None))
         self.files.append(path)

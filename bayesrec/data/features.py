@@ -129,7 +129,7 @@ def split_off_ids(table: Any, ids: Ids) -> tuple[pd.DataFrame, Any]:
     if not candidates and isinstance(table, pd.DataFrame):
         return whole.frame, index
     position = max(candidates, key=n_matched, default=0)
-    return whole.without(position).frame, whole.column(position)
+    return whole.frame.iloc[:, list(whole.others({"id": position}))], whole.column(position)
 
 
 def parsed_column(column: pd.Series) -> pd.Series:
@@ -171,15 +171,18 @@ def _dates(texts: pd.Series, name: Any) -> np.ndarray | None:
         times = parse_dates(texts)
     except AmbiguousDate as doubt:
         raise InputError(
-            f"The date {texts[doubt.args[0]]!r} of the feature {name!r} is ambiguous: the day or the month "
+            f"The date {doubt.args[0]!r} of the feature {name!r} is ambiguous: the day or the month "
             "could come first. Write dates as 2024-01-31."
         ) from None
     return None if np.isnan(times).any() else times
 
 
 def _split_labels(cells: pd.Series) -> pd.Series:
-    """Split at bars; at commas or semicolons only if that leaves fewer distinct labels, as in lists."""
-    for separator in "|;,":
+    """Split at bars; at other marks only if that leaves fewer distinct labels, as in lists."""
+    if cells.str.fullmatch(r"[\[{].*[]}]").all():  # as Python, JSON or SQL writes a list
+        labels = cells.str.findall(r"""'[^']*'|"[^"]*"|[^][{},\s][^][{},]*""").explode().fillna("(none)")
+        return labels.str.strip().str.replace(r"""^(['"])(.*)\1$""", r"\2", regex=True).astype(object)
+    for separator in "|;,/":
         if cells.str.contains(separator, regex=False).any():
             labels = cells.str.split(separator, regex=False).explode().str.strip()
             if separator == "|" or labels.nunique() < cells.nunique():

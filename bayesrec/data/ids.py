@@ -184,6 +184,13 @@ def _factorize(values: Any) -> tuple[np.ndarray, pd.Index]:
     labels = pd.Index(distinct, tupleize_cols=False).to_flat_index().rename(None)
     if isinstance(labels, pd.CategoricalIndex):
         labels = labels.categories[labels.codes]
+    if labels.dtype.kind == "f" and len(labels):
+        narrow = np.finfo(labels.to_numpy().dtype)
+        if (largest := np.abs(labels.to_numpy()).max()) >= 2 ** (narrow.nmant + 1):
+            raise InputError(
+                f"The id {largest:.0f} is a {narrow.dtype} too large to keep all its digits. "
+                "Read the ids as integers or as text."
+            )
     if labels.dtype.kind in "iufb":
         return positions, pd.Index(labels.to_numpy())
     if labels.dtype == object and labels.inferred_type in ("integer", "floating", "string", "boolean"):

@@ -86,8 +86,10 @@ def _edition(size: str) -> Edition:
 def _local(size: str, name: str) -> Path | None:
     if not (folder := os.environ.get("BAYESREC_DATA")):
         return None
-    unpacked, archive = Path(folder, f"ml-{size}", name), Path(folder, f"ml-{size}.zip")
-    return unpacked if unpacked.is_file() else archive / name if archive.is_file() else None
+    stems = (f"ml-{size}", "ml-10M100K") if size == "10m" else (f"ml-{size}",)  # as its archive unpacks
+    unpacked = next(filter(Path.is_file, (Path(folder, stem, name) for stem in stems)), None)
+    archive = Path(folder, f"ml-{size}.zip")
+    return unpacked or (archive / name if archive.is_file() else None)
 
 
 def _path(size: str, name: str) -> Path:

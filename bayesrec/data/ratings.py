@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,11 @@ import pandas as pd
 from bayesrec.data import context as contexts
 from bayesrec.data.ids import Ids, pair_keys
 from bayesrec.data.partitions import held_out
-from bayesrec.data.readers.building import ratings_from_table
-from bayesrec.data.readers.matrices import ratings_from_matrix, ratings_from_wide_table
+from bayesrec.data.readers.grids import grid_ratings, matrix_ratings
+from bayesrec.data.readers.long import long_ratings
 from bayesrec.data.readers.table import Column, Table, is_frame
-from bayesrec.data.readers.tables import read_table
+from bayesrec.data.readers.tables import FileOptions, read_table
+from bayesrec.data.readers.times import date_range
 from bayesrec.data.scale import Scale
 from bayesrec.errors import InputError, Keyword
 from bayesrec.runtime.limits import require_choice
@@ -56,6 +57,8 @@ class Ratings:
         True where the user did not choose the item.
     weight_name, assigned_name : str
         The names of those two columns, by which they are found in later frames.
+    origin : str
+        Which column of the input took which role.
     """
 
     users: Ids
@@ -70,10 +73,11 @@ class Ratings:
     assigned: np.ndarray | None = None
     weight_name: str = "weight"
     assigned_name: str = "assigned"
+    origin: str = ""
 
     @staticmethod
     def from_frame(frame: Any, **options: Any) -> "Ratings":
-        """Take ratings from a pandas or polars DataFrame. The `options` are those of `read_ratings`."""
+        """Take ratings from a pandas, polars or other Arrow frame, with the `options` of `read_ratings`."""
         return read_ratings(Table.from_frame(frame), **options)
 
     @staticmethod
@@ -89,7 +93,7 @@ class Ratings:
         missing : number, text or a list of them, optional
             Further markers of "unrated".
         """
-        return Ratings(**ratings_from_matrix(matrix, levels, missing))
+        return Ratings(**matrix_ratings(matrix, levels, missing))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -97,7 +101,7 @@ class Ratings:
     def __repr__(self) -> str:
         return (
             f"Ratings({len(self):,} ratings by {self.n_users:,} users of {self.n_items:,} items; "
-            f"{self.scale}; {'without' if self.times is None else 'with'} times)"
+            f"{self.scale}; {date_range(self.times)})" + f"\n  read: {self.origin}" * bool(self.origin)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -131,7 +135,7 @@ class Ratings:
         return group_rows(self.item_codes, self.n_items)
 
     def to_frame(self) -> pd.DataFrame:
-        """Return columns ``user, item, rating`` and, where known, ``time`` in seconds since 1970 and the rest."""
+        """Return ``user, item, rating``, any ``time`` in seconds since 1970, and any `extras`."""
         columns = {
             "user": self.users.labels.take(self.user_codes),
             "item": self.items.labels.take(self.item_codes),
@@ -143,7 +147,7 @@ class Ratings:
 
     @property
     def extras(self) -> dict[str, Any]:
-        """The names of the columns of ``context``, ``weight`` and ``assigned``, where there are any."""
+        """The names of the ``context``, ``weight`` and ``assigned`` columns, where there are any."""
         names = {
             "context": None if self.context is None else self.context.columns.tolist(),
             "weight": None if self.weights is None else self.weight_name,
@@ -276,10 +280,10 @@ def read_ratings(
     missing: Any = None,
     duplicates: str = "latest",
     layout: str = "long",
-    encoding: str = "utf-8",
-    header: bool | None = None,
+    skip_missing_ids: bool = False,
+    **file: Unpack[FileOptions],
 ) -> Ratings:
-    """Read ratings from delimited text, xlsx, Parquet or JSON Lines, compressed or not.
+    """Read ratings from delimited text, xlsx, Parquet, Feather or JSON Lines, compressed or not.
 
     Parameters
     ----------
@@ -291,8 +295,9 @@ def read_ratings(
         Columns that belong to a rating, such as a device or an experiment's arm.
     weight, assigned : str or int, optional
         The column of how much each rating counts, and a true/false one of whether its item was assigned.
-    levels : sequence of float, optional
-        Every possible rating. By default they are the values seen, if those are few and on a grid.
+    levels : sequence or "continuous", optional
+        Every possible rating: numbers, or words from worst to best. It settles any doubt about the values.
+        By default the levels are the values seen, if those are few and on a grid.
     missing : number, text or a list of them, optional
         Markers of "unrated", besides blanks, ``?`` and ``NA``.
     duplicates : {"latest", "first", "last", "mean", "error"}
@@ -300,6 +305,10 @@ def read_ratings(
         conflicts and refuses the others. "first" and "last" go by row.
     layout : {"long", "users_by_items", "items_by_users"}
         A row for each rating, each user (also called "wide"), or each item.
+    skip_missing_ids : bool
+        Leave out rows without a user or an item, rather than refuse them.
+    sheet : str or int, optional
+        A workbook's sheet; by default the first visible one with cells.
     encoding : str
         Of a text file. It is never guessed.
     header : bool, optional
@@ -315,19 +324,25 @@ def read_ratings(
         With the number of blank or repeated ratings left out.
     """
     require_choice("layout", layout, LAYOUTS)
-    table = read_table(
-        path, encoding=encoding, header=header, content="records" if layout == "long" else "matrix"
-    )
-    columns = {"user": user, "item": item, "rating": rating, "time": time}
-    columns |= {"context": context, "weight": weight, "assigned": assigned}
+    columns = {
+        "user": user,
+        "item": item,
+        "rating": rating,
+        "time": time,
+        "weight": weight,
+        "assigned": assigned,
+    }
+    table = read_table(path, "records" if layout == "long" else "matrix", columns.values(), **file)
     if layout == "long":
         return Ratings(
-            **ratings_from_table(table, columns, levels=levels, missing=missing, duplicates=duplicates)
+            **long_ratings(
+                table, columns | {"context": context}, levels, missing, duplicates, skip_missing_ids
+            )
         )
     if any(column is not None for column in (context, weight, assigned)):
         raise table.error("a grid has no context, weights or assigned ratings. Give a row for each rating.")
     role = "item" if layout == "items_by_users" else "user"
-    ratings = Ratings(**ratings_from_wide_table(table, role, columns[role], levels, missing))
+    ratings = Ratings(**grid_ratings(table, role, columns[role], levels, missing))
     return ratings.T if role == "item" else ratings
 
 
@@ -354,7 +369,12 @@ def ratings_like(train: Ratings, data: Any, **options: Any) -> Ratings:
     if isinstance(data, Ratings):
         return as_ratings(data, train.scale)
     if options.get("layout", "long") == "long":
-        data = read_table(data, **{key: options.pop(key) for key in ("encoding", "header") if key in options})
+        data = read_table(
+            data,
+            "records",
+            options.values(),
+            **{key: options.pop(key) for key in FileOptions.__annotations__ if key in options},
+        )
         present = set(map(str, data.names))
         for role, names in train.extras.items():
             found = [name for name in ([names] if role != "context" else names) if name in present]

@@ -1,6 +1,6 @@
 """The values that ratings can take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Self
 
@@ -24,41 +24,50 @@ class Scale:
         The ends of the scale.
     levels : tuple of float or None
         The possible ratings in increasing order, or None if ratings are continuous.
+    words : tuple of str
+        What the input called the levels 1, 2 and so on, if it had words for them.
     """
 
     low: float
     high: float
     levels: tuple[float, ...] | None
+    words: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
-    def infer(cls, values: Any, levels: Any = None) -> Self:
+    def infer(cls, values: Any, levels: Any = None, check: bool = True) -> Self:
         """Return the scale of `values`.
 
         Its levels are the declared `levels`. Failing those, they are the values seen, provided these lie
         on a grid of at most 21 evenly spaced points. Otherwise the scale is continuous.
         """
         values = np.asarray(values, float)
-        if levels is not None:
-            declared = _declared_levels(levels)
-            scale = cls(declared[0], declared[-1], declared)
-            scale.check(values)
+        is_continuous = isinstance(levels, str) and levels == "continuous"
+        if levels is not None and not is_continuous:
+            words = tuple(level_words(levels))
+            declared = _declared_levels(range(1, len(words) + 1) if words else levels)
+            scale = cls(declared[0], declared[-1], declared, words)
+            scale.check(values if check else [])
             return scale
         if len(values) == 0:
-            raise InputError("There are no ratings.")
+            raise InputError("There are no ratings in it.")
         low, high = float(values.min()), float(values.max())
         if low == high:
             raise InputError(
                 f"All ratings are {low:g}, so they tell nothing about taste. Add other ratings, or "
                 "declare the scale with ",
                 Keyword("levels"),
-                ". For clicks or purchases, use InterestProfiles.",
+                ". For clicks or purchases, use ChoiceModel.",
             )
-        return cls(low, high, _seen_levels(values))
+        return cls(low, high, None if is_continuous else seen_levels(values))
 
     def __str__(self) -> str:
         if self.levels is None:
             return f"continuous from {self.low:g} to {self.high:g}"
-        return "levels " + ", ".join(f"{level:g}" for level in self.levels)
+        return (
+            "levels "
+            + ", ".join(f"{level:g}" for level in self.levels)
+            + f" for {list(self.words)}" * bool(self.words)
+        )
 
     @property
     def like_threshold(self) -> float:
@@ -94,7 +103,10 @@ class Scale:
         """Refuse `values` that are off the levels. A continuous scale accepts any."""
         stray = self.strays(values)
         if len(stray):
-            raise InputError(f"The rating {stray[0]:.10g} ", self.complaint)
+            problem = (
+                f"The rating {stray[0]:.10g} is not among the {self}. Correct it, or declare every level"
+            )
+            raise InputError(problem, " with ", Keyword("levels"), " when the training ratings are read.")
 
     def strays(self, values: Any) -> np.ndarray:
         """Return the distinct `values` that are off the levels, in order of appearance."""
@@ -104,20 +116,21 @@ class Scale:
         gap = np.abs(distinct - np.take(self.levels, self._nearest(distinct)))
         return distinct[~(gap <= _TOLERANCE * (self.high - self.low))]
 
-    @property
-    def complaint(self) -> tuple:
-        """What a message says after quoting a stray rating."""
-        return (
-            f"is not among the {self}. Correct it, mark it as unrated with ",
-            Keyword("missing"),
-            ", or declare every level with ",
-            Keyword("levels"),
-            " when the training ratings are read.",
-        )
-
     def _nearest(self, values: np.ndarray) -> np.ndarray:
         levels = np.asarray(self.levels)
         return np.searchsorted((levels[1:] + levels[:-1]) / 2, values)
+
+
+def level_words(levels: Any) -> dict[str, int]:
+    """Return the number that each of `levels` stands for, from 1, if they are words rather than numbers."""
+    words = levels.words if isinstance(levels, Scale) else levels if pd.api.types.is_list_like(levels) else ()
+    if not isinstance(words, list | tuple | np.ndarray | pd.Index | pd.Series) or not all(
+        isinstance(word, str) for word in words
+    ):
+        return {}
+    if pd.to_numeric(pd.Series(list(words), dtype=object), errors="coerce").notna().all():
+        return {}
+    return {word.strip().lower(): number for number, word in enumerate(words, 1)}
 
 
 def _declared_levels(levels: Any) -> tuple[float, ...]:
@@ -140,7 +153,8 @@ def _declared_levels(levels: Any) -> tuple[float, ...]:
     return tuple(distinct)
 
 
-def _seen_levels(values: np.ndarray) -> tuple[float, ...] | None:
+def seen_levels(values: np.ndarray) -> tuple[float, ...] | None:
+    """Return the distinct `values` if they lie on a grid of at most 21 evenly spaced points."""
     if len(pd.unique(values[:10_000])) > 10 * MAX_SEEN_LEVELS:  # spares hashing millions of reals
         return None
     seen = np.sort(pd.unique(values)) + 0.0  # -0.0 becomes 0.0

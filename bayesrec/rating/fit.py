@@ -211,7 +211,12 @@ class RatingFit(Recommender):
             columns["item_code"],
             columns["value"],
             columns.get("time"),
-            Scale(scale["low"], scale["high"], scale["levels"] and tuple(scale["levels"])),
+            Scale(
+                scale["low"],
+                scale["high"],
+                scale["levels"] and tuple(scale["levels"]),
+                tuple(scale.get("words", ())),
+            ),
             pd.DataFrame(context) if context else None,
             columns.get("weight"),
             columns["assigned"].astype(bool) if "assigned" in columns else None,

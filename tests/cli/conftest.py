@@ -22,7 +22,7 @@ class Result(NamedTuple):
         assert self.status != 0
         assert self.out == ""
         *earlier, message = self.err.splitlines()
-        assert all(line.startswith(("Fitting", "Holding", "Warning")) for line in earlier)
+        assert all(line.startswith(("Read", "Fitting", "Holding", "Warning")) for line in earlier)
         assert message.startswith("Error: ")
         assert "fault in bayesrec" not in message
         for word in words:

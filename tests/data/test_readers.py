@@ -5,7 +5,10 @@ import warnings
 import zipfile
 from contextlib import suppress
 
+import duckdb
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -93,7 +96,7 @@ def test_wide_tables(write):
 
 def test_repeats_and_blanks_are_counted(write):
     with pytest.warns(DataWarning) as caught:
-        found = rows(write("1,1,5,20\n1,1,2,10\n1,2,3,5\n1,2,3,5\n2,2,,7\n"))
+        found = rows(write("1,1,5,20\n1,1,2,10\n1,2,3,5\n1,2,3,5\n2,2,,7\n"), time=3)
     assert found == [[1, 1, 5, 20], [1, 2, 3, 5]]
     assert "1 blank" in str(caught[0].message) and "2 repeated" in str(caught[1].message)
 
@@ -108,6 +111,9 @@ def test_rules_for_conflicts(write, rule, value):
     ("content", "message"),
     [
         ("", "empty"),
+        (b"SQLite format 3\0\0\0\0", "SQLite database"),
+        (CLEAN + "1.23457E+11,c,4\n", "row 5.*rounded"),
+        ("user,item,rating,time\n1,1,3,2019\n1,2,4,2020\n", "row 2.*plausible"),
         ("user,item,rating\n", "no ratings"),
         ("user,item,note\n" + BODY, "no rating column"),
         ("user,item,rating,score\n1,2,3,4\n", "ambiguous.*rating="),
@@ -199,3 +205,46 @@ def test_numbers_and_dates_as_spreadsheets_write_them(write):
     assert prices.tolist() == [1200.5, 1300, 2.5]
     with pytest.warns(DataWarning, match="'#DIV/0!' in row 3"):
         readers.read_features(write("id,price\n1,5\n2,#DIV/0!\n3,7\n"))
+
+
+def test_frames_and_folders_of_other_libraries(tmp_path):
+    frame = pd.DataFrame(ROWS, columns=["user", "item", "rating"])
+    lazy = pl.from_pandas(frame).lazy().with_columns(pl.col("item").cast(pl.Categorical))
+    frame.to_feather(tmp_path / "r.feather")
+    with pa.output_stream(tmp_path / "r.csv.zst") as stream:
+        stream.write(CLEAN.encode())
+    frame.to_parquet(tmp_path / "parts", partition_cols=["user"])
+    (tmp_path / "parts/_SUCCESS").touch()
+    for source in (lazy, duckdb.from_df(frame), pa.table(frame), *tmp_path.iterdir()):
+        assert sorted(rows(source)) == sorted(ROWS)
+        assert len(readers.read_pairs(source)) == 3
+
+
+def test_a_sheet_can_be_picked(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "r.xlsx") as book:
+        pd.DataFrame({"note": ["hello"]}).to_excel(book, sheet_name="About")
+        pd.DataFrame(ROWS, columns=["user", "item", "rating"]).to_excel(book, sheet_name="Data", index=False)
+    assert rows(path, sheet="Data") == rows(path, sheet=1) == ROWS
+    with pytest.raises(InputError, match=r"'About', 'Data'.*sheet="):
+        read_ratings(path, sheet="data2")
+
+
+@pytest.mark.parametrize("blank", ["", "NA"])
+def test_rows_without_an_id_are_skipped_on_request(write, blank):
+    with pytest.raises(InputError, match=r"row 5.*skip_missing_ids=True"):
+        read_ratings(path := write(f"{CLEAN}{blank},c,4\n"))
+    with pytest.warns(DataWarning, match="1 of 4 rows"):
+        assert rows(path, skip_missing_ids=True) == ROWS
+
+
+def test_a_shops_invoices_are_events(write):
+    path = write(
+        "InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID\n"
+        '1,85A,"MUG, RED",6,12/1/2010 8:26,2.55,17.0\n'
+        "2,71,,3,12/13/2010 9:00,1,\nC3,71,JAR,-2,1/14/2011 10:00,1,18.0\n"
+    )
+    names = {"user": "CustomerID", "item": "StockCode", "time": "InvoiceDate", "count": "Quantity"}
+    for options in ({}, names):
+        with pytest.warns(DataWarning, match="no user"):
+            events = readers.read_events(path, **options)
+        assert events.to_numpy().tolist() == [[17, "85A", 1291191960, 6], [18, "71", 1294999200, -2]]

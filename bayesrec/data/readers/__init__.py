@@ -3,9 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-from bayesrec.data.readers.events import read_events
-from bayesrec.data.readers.others import read_features, read_pages, read_texts, read_titles
-from bayesrec.data.readers.pairs import read_pairs
+from bayesrec.data.readers.attributes import read_features, read_pages, read_texts, read_titles
+from bayesrec.data.readers.logs import read_events, read_pairs
 
 __all__ = ["read_events", "read_features", "read_pages", "read_pairs", "read_texts", "read_titles"]
 

@@ -1,14 +1,15 @@
 """Turning a column's cells into ids or numbers. Text is parsed once for each distinct cell."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bayesrec.data.ids import INTEGER, Ids
 from bayesrec.data.readers.table import Table
-from bayesrec.errors import InputError, Keyword
 
 BLANKS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n"})
 _DECIMAL = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
@@ -59,68 +60,89 @@ def parse_numbers(texts: pd.Series, decimal_comma: bool) -> tuple[np.ndarray, np
     return numbers.to_numpy(float, na_value=np.nan, copy=True), ambiguous
 
 
-def first_row(flags: np.ndarray, positions: np.ndarray) -> int | None:
-    """Return the first row whose distinct cell is flagged, if there is one."""
-    if not flags.any():
-        return None
-    rows = flags[positions]
-    return int(rows.argmax()) if rows.any() else None
+def listed(given: Any) -> list[Any]:
+    """Return None, one value or several as a list."""
+    return [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
 
 
-def to_ratings(
-    column: pd.Series, missing: Any, decimal_comma: bool, error: Callable[[Any, int], InputError]
-) -> np.ndarray:
-    """Return a new float64 array of ratings: NaN where blank or marked as `missing`.
+def to_texts(table: Table, position: int) -> pd.Series:
+    """Return a column as stripped text; "" where missing."""
+    positions, texts = distinct_cells(table.column(position))
+    return pd.Series(texts.astype(str).array.take(positions))
 
-    `error` makes the exception from a problem and the position of its cell.
+
+def to_numbers(table: Table, column: pd.Series, missing: Any = None, words: Any = None) -> np.ndarray:
+    """Return a new float64 array: NaN where blank or marked as `missing`, and inf where it is no number.
+
+    `words` maps words, in lower case, to the numbers that they stand for.
     """
-    markers = [] if missing is None else list(missing) if pd.api.types.is_list_like(missing) else [missing]
-    marker_texts = pd.Series([str(marker).strip() for marker in markers], dtype="string[pyarrow]")
-    marker_numbers = pd.to_numeric(marker_texts.astype(object), errors="coerce").to_numpy(float)
+    markers = pd.Series([str(marker).strip() for marker in listed(missing)], dtype=object)
     if column.dtype.kind in "iufb":
-        values = column.to_numpy(float, na_value=np.nan, copy=True)
-        values[np.isin(values, marker_numbers)] = np.nan
-        if (infinite := np.isinf(values)).any():
-            row = int(infinite.argmax())
-            raise error(f"the rating {values[row]} is not a finite number. Correct it or drop it.", row)
-        return values
-    positions, texts = distinct_cells(column)
-    numbers, ambiguous = parse_numbers(texts, decimal_comma)
-    unrated = is_blank(texts) | texts.isin(marker_texts).to_numpy(bool) | np.isin(numbers, marker_numbers)
-    if (bad := first_row(~np.isfinite(numbers) & ~unrated, positions)) is not None:
-        cell = texts[positions[bad] % len(texts)]
-        if ambiguous[positions[bad]]:
-            raise error(f"the rating {cell!r} is ambiguous. Write a decimal point, or no comma.", bad)
-        raise error(
-            (
-                f"the rating {cell!r} is not a finite number. Correct it or, if it means unrated, pass ",
-                Keyword("missing", cell),
-                ".",
-            ),
-            bad,
-        )
-    numbers[unrated] = np.nan
+        positions, numbers = slice(None), column.to_numpy(float, na_value=np.nan, copy=True)
+    else:
+        positions, texts = distinct_cells(column)  # type: ignore[assignment]
+        numbers = np.nan_to_num(parse_numbers(texts, table.decimal_comma)[0], nan=np.inf, posinf=np.inf)
+        numbers[is_blank(texts) | texts.isin(markers).to_numpy(bool)] = np.nan
+        for word, number in (words or {}).items():
+            numbers[(texts.str.lower() == word).to_numpy(bool)] = number
+    numbers[np.isin(numbers, pd.to_numeric(markers, errors="coerce").to_numpy(float))] = np.nan
     return numbers[positions]
 
 
-def id_column(table: Table, position: int, role: str) -> pd.Series:
-    """Return a column of ids, with none missing. Ids from a text file are integers if they all can be."""
+def require_cells(table: Table, position: int, is_right: np.ndarray, what: str, **ways_out: Any) -> None:
+    """Refuse the first cell of a column that is not `what` it should be."""
+    if not is_right.all():
+        problem = f"{table.cell(row := int(is_right.argmin()), position)} in column {table.names[position]!r}"
+        raise table.error(
+            f"{problem} is not {what}. Correct it{', or pass' if ways_out else '.'}", row, **ways_out
+        )
+
+
+def lacks_id(table: Table, position: int) -> np.ndarray:
+    """Tell which rows have no id. ``NA`` and its kin are ids, unless all the others are numbers."""
     column = table.column(position)
-    if table.is_text:
-        positions, labels = _text_ids(table, position, role)
-        return pd.Series(labels.take(positions), index=column.index)
-    if (absent := column.isna().to_numpy()).any():
-        raise _no_id(table, role, int(absent.argmax()))
-    return column
-
-
-def encode_ids(table: Table, position: int, role: str) -> tuple[Ids, np.ndarray]:
-    """Return a column's distinct ids and each row's code."""
     if not table.is_text:
-        return Ids.encode(id_column(table, position, role))
-    positions, labels = _text_ids(table, position, role)
-    ids, codes = Ids.encode(labels)
-    return ids, codes[positions]
+        return column.isna().to_numpy()
+    positions, texts = distinct_cells(column)
+    blank = is_blank(texts)
+    is_numbered = not blank.all() and texts[~blank].str.fullmatch(r"[0-9]+(\.0)?").all()
+    return (blank if is_numbered else (texts == "").to_numpy(bool))[positions]
+
+
+def with_ids(table: Table, where: Mapping[str, int], *roles: str) -> Table:
+    """Leave out the rows that have no id for one of the `roles`."""
+    for role in roles:
+        if (absent := lacks_id(table, where[role])).any():
+            table.warn(f"left out {absent.sum():,} of {len(table):,} rows, which have no {role}.")
+            table = table.rows(~absent)
+    return table
+
+
+def encode_ids(table: Table, position: int, role: str, **ways_out: Any) -> tuple[Ids, np.ndarray]:
+    """Return a column's distinct ids and each row's code. Text is integers if all of it can be."""
+    column = table.column(position)
+    if table.is_text and not isinstance(column.dtype, pd.CategoricalDtype):
+        column = pd.Series(pa.chunked_array(pa.array(column)).dictionary_encode().to_pandas())
+    if (absent := lacks_id(replace(table, frame=column.to_frame()), 0)).any():
+        problem = f"the {role} is missing. Fill it in{', or pass' if ways_out else ' or drop the row.'}"
+        raise table.error(problem, absent.argmax(), **ways_out)
+    if not table.is_text:
+        return Ids.encode(column)
+    positions, texts = distinct_cells(column)
+    if (rounded := texts.str.fullmatch(r"[0-9][.,][0-9]+E\+[0-9]+").to_numpy(bool)).any():
+        require_cells(table, position, ~rounded[positions], "a whole id: a spreadsheet has rounded it")
+    used, recode = np.zeros(len(texts), bool), np.zeros(len(texts), np.int32)
+    used[positions] = True
+    ids, recode[used] = Ids.encode(typed_labels(texts[used]))
+    return ids, recode[positions]
+
+
+def id_column(table: Table, position: int, role: str) -> pd.Series:
+    """Return a column of ids, with none missing."""
+    if not table.is_text and not lacks_id(table, position).any():
+        return table.column(position).reset_index(drop=True)
+    ids, codes = encode_ids(table, position, role)
+    return pd.Series(ids.labels.take(codes))
 
 
 def typed_labels(texts: Any) -> pd.Index:
@@ -134,43 +156,23 @@ def typed_labels(texts: Any) -> pd.Index:
     return pd.Index(texts.tolist())
 
 
-def _text_ids(table: Table, position: int, role: str) -> tuple[np.ndarray, pd.Index]:
-    positions, texts = distinct_cells(table.column(position))
-    if (row := first_row((texts == "").to_numpy(bool), positions)) is not None:
-        raise _no_id(table, role, row)
-    used = np.zeros(len(texts), bool)
-    used[positions] = True
-    if not used[:-1].all():
-        positions = (np.cumsum(used, dtype=np.int32) - 1)[positions]
-    return positions, typed_labels(texts[used])
-
-
-def _no_id(table: Table, role: str, row: int) -> InputError:
-    return table.error(f"the {role} is missing. Fill it in or drop the row.", row)
-
-
 def typed_column(table: Table, position: int) -> Any:
     """Return a column of text as numbers if it all is. Leading zeros, as in postcodes, keep it text."""
     if not table.is_text:
         return table.column(position).infer_objects().array
     positions, texts = distinct_cells(table.column(position))
-    used = np.isin(np.arange(len(texts)), positions)
-    blank = is_blank(texts)
-    numbers, ambiguous = parse_numbers(texts.where(used, "").str.strip("$€£¥ "), table.decimal_comma)
-    if not texts[used].str.match("0[0-9]").any():
-        strays = (~(np.isfinite(numbers) | blank | ambiguous))[positions]
-        if not strays.any():
-            if ambiguous.any():
-                raise table.error(
-                    f"the number {texts[ambiguous.argmax()]!r} is ambiguous. "
-                    "Write a decimal point, or no comma.",
-                    int(np.argmax(positions == ambiguous.argmax())),
-                )
-            return numbers[positions]
-        if strays.sum() < np.isfinite(numbers)[positions].sum():
+    texts = texts.where(np.isin(np.arange(len(texts)), positions), "")  # of rows that were left out
+    numbers = to_numbers(table, texts.str.strip("$€£¥ "))[positions]
+    strays, has_zeros = np.isinf(numbers), texts.str.match("0[0-9]").to_numpy(bool)[positions].any()
+    if not has_zeros:
+        is_clear = ~parse_numbers(texts.str.strip("$€£¥ "), table.decimal_comma)[1][positions]
+        if not (strays & is_clear).any():
+            require_cells(table, position, is_clear, "clear: its comma is ambiguous")
+            return numbers
+        if strays.sum() < np.isfinite(numbers).sum():
             row = int(strays.argmax())
             table.warn(
-                f"column {table.names[position]!r} is read as categories, because {texts[positions[row]]!r} "
+                f"column {table.names[position]!r} is read as categories, as {table.cell(row, position)} "
                 f"in row {table.row_name(row)} is not a number. Correct or blank that cell to get numbers.",
             )
-    return np.where(blank, np.nan, texts.to_numpy(object))[positions]
+    return np.where(is_blank(texts), np.nan, texts.to_numpy(object))[positions]

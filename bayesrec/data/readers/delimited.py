@@ -1,219 +1,152 @@
-"""Delimited text. Arrow parses regular files; the csv module takes the rest and locates their faults."""
+"""Delimited text, which Arrow parses. The first lines settle the delimiter and the heading."""
 
 import csv
+import io
 import re
-from collections.abc import Iterable, Iterator
-from itertools import batched, islice
+from collections.abc import Callable, Iterable
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bayesrec.data.readers.files import File, is_utf8
-from bayesrec.data.readers.heading import (
-    MAX_TITLE_ROWS,
-    Content,
-    Heading,
-    find_heading,
-    names_columns,
-    usual_width,
-)
+from bayesrec.data.readers.files import File
+from bayesrec.data.readers.heading import HEAD_ROWS, MAX_TITLE_ROWS, Heading, names_columns, usual_width
 from bayesrec.errors import InputError, Keyword
 
-HEAD_ROWS = 200
-_DELIMITERS = ("::", "\t", ";", ",", "|")
-_NO_DELIMITER = "\x1f"  # the unit separator, which also stands in for "::"
+_UNIT = "\x1f"  # the unit separator stands in for "::", since Arrow's delimiter is one character
 _SHORT_CELL = 9  # bytes: cells shorter than this on average repeat, so they are stored once
+_HEAD_BYTES = 2**22  # enough for the header of a grid of 100,000 items
 
 
 def read_delimited(
-    file: File, encoding: str, content: Content, header: bool | None
+    file: File, encoding: str, is_prose: bool, heading_of: Callable[..., Heading]
 ) -> tuple[pa.Table, Heading, str]:
     """Return the cells below the heading as text, with one row for each of the file's, and the delimiter."""
     csv.field_size_limit(2**31 - 1)  # a page's text can exceed the default
-    with file.text(encoding) as stream:
-        lines = _head(stream)
-    if "".join(lines[:2]).count("\0") > 2:
-        raise InputError(
-            f"{file.name}: this is not {encoding} text. Name its encoding, such as ",
-            Keyword("encoding", "utf-16"),
-            ", or save it as CSV, xlsx or Parquet.",
-        )
-    delimiter = _find_delimiter(lines, content)
-    head = _sample(lines, delimiter)
-    heading = find_heading(head, file.name, content, header)
+    text = file.content if encoding == "utf-8" and file.content.isascii() else file.text(encoding).encode()
+    if text[:512].count(0) > 2:
+        cause = f"{file.name}: this is not {encoding} text. Save it as CSV, xlsx or Parquet, or try "
+        raise InputError(cause, Keyword("encoding", "utf-16"), ".")
+    delimiter = _find_delimiter(_head(text), is_prose)
+    if delimiter == "::":
+        text, delimiter = text.replace(b"::", _UNIT.encode()), _UNIT
+    elif delimiter == " " and (b"\t" in text or any(gap in text for gap in (b"  ", b"\n ", b" \n", b" \r"))):
+        text = re.sub(rb"(?m)^ | (?=\r|$)", b"", re.sub(rb"[ \t]+", b" ", text))
+    # Outside CSV proper, quotes that don't follow its rules are plain text.
+    quoted = b'"' in text and (delimiter in ",;" or _quoting_fault(text, delimiter) is None)
+    head = _rows(_head(text), delimiter, quoted)
+    heading = heading_of(head)
     if delimiter == " " and len(head) > heading.skip + 1 and heading.width > usual_width(head):
         raise InputError(
             f"{file.name}: the first row has {heading.width} words and most have {usual_width(head)}. "
-            "Put quotes round names with spaces, or separate the cells with commas."
+            "Put quotes round names with spaces."
         )
-    cells = _read_regular(file, encoding, delimiter, heading, head[heading.skip :])
-    if cells is None:
-        cells = _read_irregular(file, encoding, delimiter, heading)
+    cells = _parsed(text, file.name, delimiter, quoted, heading, head)
+    # Arrow forgives a quote that never closes, and takes the rows below for part of its cell.
+    if (
+        quoted
+        and len(cells) + heading.skip < text.count(b"\n", 0, -1) + 1
+        and (row := _quoting_fault(text, delimiter, lenient=True))
+    ):
+        raise InputError(
+            f"{file.name}, row {row}: a quote opens and does not close at the end of its cell. "
+            'Close it, and write any quote inside the cell as "".'
+        )
+    if quoted and f'{delimiter} "'.encode() in text:  # Arrow sees no quote after a space
+        unquoted = (
+            pc.replace_substring_regex(one.cast(pa.string()), '^ +"(.*)" *$', r"\1") for one in cells.columns
+        )
+        cells = pa.table(list(unquoted), cells.column_names)
     return cells, heading, delimiter
 
 
-def gather(rows: Iterable[list[str]], heading: Heading, source: str) -> pa.Table:
-    """Collect the `rows` below the heading into columns. Short rows end in blanks; long rows are refused."""
-    width = heading.width
-
-    def fitted() -> Iterator[list[str]]:
-        for number, row in enumerate(islice(rows, heading.skip, None), heading.skip + 1):
-            if len(row) > width and any(map(str.strip, row[width:])):
-                raise InputError(
-                    f"{source}, row {number}: there are {len(row)} cells where {width} were expected, and "
-                    f"the last is {row[-1][:40]!r}. Put quotes round a cell that holds the delimiter."
-                )
-            yield row if len(row) == width else (row + [""] * width)[:width]
-
-    schema = pa.schema([(str(position), pa.string()) for position in range(width)])
-    blocks = [
-        pa.table([pa.array(cells, pa.string()) for cells in zip(*block, strict=True)], schema=schema)
-        for block in batched(fitted(), max(1000, 100_000 // width))
-    ]
-    return pa.concat_tables(blocks) if blocks else schema.empty_table()
+def gather(rows: Iterable[tuple[int, list[str]]], width: int, source: str) -> pa.Table:
+    """Collect numbered `rows` into columns. Short rows end in blanks; long rows are refused."""
+    fitted = []
+    for number, row in rows:
+        if any(map(str.strip, row[width:])):
+            raise InputError(
+                f"{source}, row {number}: there are {len(row)} cells where {width} were expected, and "
+                f"the last is {row[-1][:40]!r}. Put quotes round a cell that holds the delimiter."
+            )
+        fitted.append(row + [""] * (width - len(row)))
+    return pa.table({str(at): pa.array([row[at] for row in fitted], pa.string()) for at in range(width)})
 
 
-def _head(stream: Iterable[str]) -> list[str]:
-    """Return the lines up to the 200th that is not blank."""
-    lines, n_filled = [], 0
-    for line in stream:
-        lines.append(line)
-        n_filled += not line.isspace()
-        if n_filled == HEAD_ROWS:
-            break
-    return lines
+def _head(text: bytes) -> list[str]:
+    return list(islice(io.StringIO(text[:_HEAD_BYTES].decode(errors="ignore"), newline=""), 2 * HEAD_ROWS))
 
 
-def _rows(
-    lines: Iterable[str], delimiter: str, quoted: bool = True, strict: bool = False
-) -> Iterator[list[str]]:
+def _rows(lines: list[str], delimiter: str, quoted: bool) -> list[list[str]]:
     if delimiter == "::":
-        lines, delimiter = (line.replace("::", _NO_DELIMITER) for line in lines), _NO_DELIMITER
+        lines, delimiter = [line.replace("::", _UNIT) for line in lines], _UNIT
     elif delimiter == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    quote = '"' if quoted else None
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict, quotechar=quote)
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    return list(
+        csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quotechar='"' if quoted else None)
+    )
 
 
-def _sample(lines: list[str], delimiter: str) -> list[list[str]]:
-    rows = list(_rows(lines, delimiter))
-    if delimiter not in ",;" and any(_swallows_rows(row, delimiter) for row in rows):
-        return list(_rows(lines, delimiter, quoted=False))
-    return rows
-
-
-def _swallows_rows(row: list[str], delimiter: str) -> bool:
-    """Tell whether a quote that was plain text made a cell run on over the rows below."""
-    mark = _NO_DELIMITER if delimiter == "::" else delimiter
-    return any(mark in cell.partition("\n")[2] for cell in row if "\n" in cell)
-
-
-def _find_delimiter(lines: list[str], content: Content) -> str:
+def _find_delimiter(lines: list[str], is_prose: bool) -> str:
     """Return the delimiter that splits the most rows, and the most evenly."""
-    if declared := re.fullmatch(r"sep=([,;\t|])\s*", lines[0] if lines else ""):  # Excel's own hint
+    if declared := re.fullmatch(r"sep=([,;\t|])\s*", "".join(lines[:1])):  # Excel's own hint
         return declared[1]
 
-    def merit(delimiter: str) -> tuple[float, bool, int]:
-        rows = [row for row in _sample(lines, delimiter) if any(map(str.strip, row))]
-        split = [row for row in rows if len(row) > 1]
-        width = usual_width(split)
+    def merit(delimiter: str) -> tuple[float, bool, int, str]:
+        rows = [row for row in _rows(lines, delimiter, True) if any(map(str.strip, row))]
+        width = usual_width(split := [row for row in rows if len(row) > 1])
         share = (len(split) + sum(len(row) == width for row in split)) / max(2 * len(rows), 1)
         # In a tie: commas and bars also occur inside cells, as in 3,5 and Action|Comedy.
-        return share, delimiter not in ",|", width
+        return share, delimiter not in ",|", width, delimiter
 
-    merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS}
-    best = max(merits, key=merits.__getitem__)
-    share = merits[best][0]
-    if content == "prose":
-        names = _sample(lines, best)[:MAX_TITLE_ROWS]
-        return best if share >= 0.9 or (share > 0 and any(map(names_columns, names))) else _NO_DELIMITER
-    if share > 0.5 or 0 < share >= merit(" ")[0]:
-        return best
-    return " " if merit(" ")[0] > 0.5 else ","
+    share, *_, best = max(map(merit, ("::", "\t", ";", ",", "|")))
+    if is_prose:
+        has_header = any(map(names_columns, _rows(lines[:MAX_TITLE_ROWS], best, True)))
+        return best if share >= 0.9 or has_header else _UNIT
+    return best if share > 0.5 or 0 < share >= merit(" ")[0] else " " if merit(" ")[0] > 0.5 else ","
 
 
-def _read_regular(
-    file: File, encoding: str, delimiter: str, heading: Heading, sample: list[list[str]]
-) -> pa.Table | None:
-    """Parse on all cores, or return None unless every line is one row of the right width."""
-    # Arrow's delimiter is one character, so "::" is read as two colons with an empty column between.
-    step = len(delimiter)
-    names = [str(position) for position in range(step * (heading.width - 1) + 1)]
-    types = dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))
-    for position, name in enumerate(names[::step]):
-        if sum(len(row[position]) for row in sample if position < len(row)) >= _SHORT_CELL * len(sample):
-            types[name] = pa.string()
-    reading = pyarrow.csv.ReadOptions(
-        column_names=names,
-        skip_rows=heading.skip,
-        block_size=2**24,
-        encoding="utf8" if is_utf8(encoding) else encoding,
+def _quoting_fault(text: bytes, delimiter: str, lenient: bool = False) -> int | None:
+    """Return the first line with a quote that opens a cell and does not close at its end.
+
+    If `lenient`, the quote need only close within the line.
+    """
+    mark = re.escape(delimiter)
+    # Outside CSV proper, a delimiter in a quoted cell's later lines shows that the cell is really rows.
+    later = '[^"]' if delimiter in ",;" or lenient else f'[^"{mark}]'
+    cell = rf'"(?:[^"\n]++|"")*+(?:{later}++|"")*+"(?= *(?:[{mark}\r\n]|\Z))'
+    sound = rf'(?:[^"]++|(?<![^{mark}\r\n ]){cell}|(?<=[^{mark}\r\n])"' + r'|"[^"\n]*+"' * lenient + ")*+"
+    end = next(re.finditer(sound.encode(), text)).end()
+    return text.count(b"\n", 0, end) + 1 if end < len(text) else None
+
+
+def _parsed(
+    text: bytes, source: str, delimiter: str, quoted: bool, heading: Heading, head: list[list[str]]
+) -> pa.Table:
+    sample, ragged = head[heading.skip :], []
+    sizes = [sum(len(row[at]) for row in sample if row[at:]) for at in range(heading.width)]
+    coded = pa.dictionary(pa.int32(), pa.string())
+    types = {
+        str(at): coded if size < _SHORT_CELL * len(sample) else pa.string() for at, size in enumerate(sizes)
+    }
+    reading = pyarrow.csv.ReadOptions(column_names=list(types), block_size=2**24)
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=delimiter, quote_char=quoted and '"', newlines_in_values=quoted, ignore_empty_lines=False
     )
-    # Arrow forgives a quote that never closes, losing rows. So it sees no quotes, and they are checked below.
-    parsing = pyarrow.csv.ParseOptions(delimiter=delimiter[0], quote_char=False, ignore_empty_lines=False)
+    converting = pyarrow.csv.ConvertOptions(column_types=types)
+    n_lines = heading.skip + sum(cell.count("\n") for row in head[: heading.skip] for cell in row)
+    body = pa.py_buffer(text)[len("".join(_head(text)[:n_lines]).encode()) :]
+    if not body.size:
+        return gather([], heading.width, source)
     try:
-        with pa.OSFile(file.name) if file.content is None else pa.BufferReader(file.content) as stream:
-            cells = pyarrow.csv.read_csv(
-                stream, reading, parsing, pyarrow.csv.ConvertOptions(column_types=types)
-            )
-    except (pa.ArrowException, UnicodeError):
-        return None
-    if step == 2 and any(_holds(gap, "[^:]") for gap in cells.columns[1::2]):
-        return None
-    columns = [_unquoted(column) for column in cells.columns[::step]]
-    return None if any(column is None for column in columns) else pa.table(columns, names[::step])
-
-
-def _holds(column: pa.ChunkedArray, pattern: str) -> bool:
-    search = pc.match_substring if len(pattern) == 1 else pc.match_substring_regex
-    return any(
-        pc.any(search(getattr(chunk, "dictionary", chunk), pattern)).as_py() for chunk in column.chunks
-    )
-
-
-def _unquoted(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """Take the quotes off cells that they simply enclose, or return None if any others occur."""
-    if not _holds(column, '"'):
-        return column
-    cells = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    enclosed = pc.and_(pc.starts_with(cells, '"'), pc.ends_with(cells, '"'))
-    if not pc.all(pc.equal(pc.count_substring(cells, '"'), pc.if_else(enclosed, 2, 0))).as_py():
-        return None
-    return pc.utf8_trim(cells, '"')
-
-
-def _read_irregular(file: File, encoding: str, delimiter: str, heading: Heading) -> pa.Table:
-    """Parse row by row. Outside CSV proper, quotes that don't follow its rules are plain text."""
-    fault = _first_quoting_fault(file, encoding, delimiter)
-    with file.text(encoding) as stream:
-        if fault is None or delimiter not in ",;":
-            return gather(_rows(stream, delimiter, quoted=fault is None), heading, file.name)
-        return gather(_without_runaway_cells(_rows(stream, delimiter), fault, file.name), heading, file.name)
-
-
-def _first_quoting_fault(file: File, encoding: str, delimiter: str) -> int | None:
-    number = 0
-    with file.text(encoding) as stream:
-        if not any('"' in block for block in iter(lambda: stream.read(2**20), "")):
-            return None
-        stream.seek(0)
-        try:
-            for row in _rows(stream, delimiter, strict=True):
-                if delimiter not in ",;" and _swallows_rows(row, delimiter):
-                    return number + 1
-                number += 1
-        except csv.Error:
-            return number + 1
-    return None
-
-
-def _without_runaway_cells(rows: Iterable[list[str]], fault: int, source: str) -> Iterator[list[str]]:
-    """Forgive loose quoting, such as a space after the closing quote, unless a cell then spans lines."""
-    for number, row in enumerate(rows, 1):
-        if number >= fault and any("\n" in cell or "\r" in cell for cell in row):
-            raise InputError(
-                f"{source}, row {fault}: a quote opens and does not close at the end of its cell. "
-                'Close it, and write any quote inside the cell as "".'
-            )
-        yield row
+        return pyarrow.csv.read_csv(body, reading, parsing, converting)
+    except pa.ArrowInvalid:  # Arrow hands over rows of another width, and numbers them only on one thread
+        reading.use_threads, reading.block_size = False, min(body.size + 1, 2**30)
+        parsing.invalid_row_handler = lambda row: ragged.append((row.number, row.text)) or "skip"  # type: ignore[func-returns-value]
+    cells = pyarrow.csv.read_csv(body, reading, parsing, converting)
+    rows = ((heading.skip + number, _rows([line], delimiter, quoted)[0]) for number, line in ragged)
+    cells = pa.concat_tables([cells, gather(rows, heading.width, source).cast(cells.schema)])
+    is_ragged = np.isin(np.arange(len(cells)) + 1, [number for number, _ in ragged])
+    return cells.take(is_ragged.argsort(kind="stable").argsort())

@@ -1,14 +1,15 @@
 """The names that people usually give to columns."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 
-def _id_names(words: str) -> set[str]:
-    return {
-        word + ending for word in words.split() for ending in ("id", "编号", "idx", "no", "number", "code")
-    }
+def _ids(words: str) -> str:
+    return " ".join(
+        word + end for word in words.split() for end in ("id", "编号", "idx", "no", "number", "code")
+    )
 
 
 _USERS = (
@@ -22,48 +23,27 @@ _TITLES = (
     "title movietitle booktitle itemtitle producttitle itemname moviename productname 标题 电影名 商品名称"
 )
 
-# Each role has tiers of names. A column in an earlier tier wins, and two in one tier are ambiguous.
-_TIERS: dict[str, list[set[str]]] = {
-    "user": [
-        {"user", "uid"} | _id_names("user 用户"),
-        _id_names(_USERS) | {"custid"},
-        set(_USERS.split()),
-        {"username", "customername", "reviewername", "用户名"},
-    ],
-    "item": [
-        {"item", "iid", "asin", "isbn", "sku"} | _id_names(_ITEMS),
-        set(_ITEMS.split()) | {"parentasin"},
-        {"url", "网址"},
-        set(_TITLES.split()),
-    ],
-    "rating": [
-        {"rating", "ratings", "overall", "stars", "star", "score", "评分", "打分", "星级", "分数"}
-        | {"bookrating", "userrating", "starrating", "movierating", "reviewscore", "reviewrating"},
-        {"rate", "vote", "grade", "value", "like", "liked", "preference"},
-    ],
-    "time": [
-        {"time", "timestamp", "unixreviewtime", "unixtime", "unixtimestamp", "epoch", "ts", "时间戳"},
-        {"datetime", "ratedat", "ratingtime", "timestampms", "时间", "评分时间"},
-        {"date", "ratingdate", "reviewdate", "reviewtime", "createdat", "日期"},
-    ],
-    "event": [{"event", "eventtype", "action", "behavior", "behaviour", "行为", "事件"}, {"type", "kind"}],
-    "order": [{"order", "position", "step", "sequence"}],
-    "count": [{"count", "quantity", "qty", "plays", "playcount", "数量", "次数"}],
-    "title": [set(_TITLES.split()), {"name", "名称"}],
-    "text": [
-        {"text", "文本"},
-        {"review", "reviewtext", "content", "body", "message", "comment", "document", "sentence", "sms"}
-        | {"html", "tweet", "评论", "内容", "正文"},
-        {"description", "headline", "描述"},
-        set(_TITLES.split()),
-    ],
-    "label": [
-        {"label", "标签"},
-        {"class", "target", "sentiment", "category", "topic", "类别", "分类"},
-        {"cat"},
-    ],
-    "id": [{"id", "编号"}],
+# Bars divide a role's names into tiers. A column in an earlier tier wins, and two in one tier are ambiguous.
+_NAMES = {
+    "user": f"user uid {_ids('user 用户')} | {_ids(_USERS)} custid | {_USERS} "
+    "| username customername reviewername 用户名",
+    "item": f"item iid asin isbn sku stockcode {_ids(_ITEMS)} | {_ITEMS} parentasin | url 网址 | {_TITLES}",
+    "rating": "myrating myscore yourrating | rating ratings overall stars star score 评分 打分 星级 分数 "
+    "bookrating userrating starrating movierating reviewscore reviewrating "
+    "| rate vote grade value like liked preference",
+    "time": "time timestamp unixreviewtime unixtime unixtimestamp epoch ts 时间戳 "
+    "| datetime ratedat ratingtime eventtime timestampms 时间 评分时间 "
+    "| date ratingdate daterated reviewdate reviewtime invoicedate orderdate createdat 日期",
+    "event": "event eventtype action behavior behaviour 行为 事件 | type kind",
+    "order": "order step sequence",
+    "count": "count quantity qty plays playcount 数量 次数",
+    "title": f"{_TITLES} | name 名称",
+    "text": "text 文本 | review reviewtext content body message comment document sentence sms html tweet "
+    f"评论 内容 正文 | description headline 描述 | {_TITLES}",
+    "label": "label 标签 | class target sentiment category topic 类别 分类 | cat",
+    "id": "id 编号",
 }
+_TIERS = {role: [set(tier.split()) for tier in names.split("|")] for role, names in _NAMES.items()}
 _ALL = {name for tiers in _TIERS.values() for tier in tiers for name in tier}
 
 
@@ -73,22 +53,19 @@ def normalized(name: Any) -> str:
 
 
 def _stem(name: Any) -> str:
-    """Also drop a trailing remark, as in ``Rating (1-5)``."""
-    return normalized(unicodedata.normalize("NFKC", str(name)).split("(")[0].split("[")[0])
+    """Also drop a trailing remark or type, as in ``Rating (1-5)`` and ``rating:float``."""
+    return normalized(re.split(r"[(\[（]|:\w+$", str(name))[0])
 
 
 def best_matches(role: str, names: Mapping[int, Any]) -> list[int]:
     """Return the positions of the `names` that suit `role` best: none, one, or several equally good."""
-    stems = {position: _stem(name) for position, name in names.items()}
-    for tier in _TIERS[role]:
-        if matches := [position for position, stem in stems.items() if stem in tier]:
-            return matches
-    return []
+    matches = ([at for at, name in names.items() if _stem(name) in tier] for tier in _TIERS[role])
+    return next(filter(None, matches), [])
 
 
 def is_usual_name(cell: str) -> bool:
     """Tell whether `cell` is a usual name for a column."""
-    return normalized(cell) in _ALL
+    return normalized(cell.partition(":")[0] if " " not in cell else cell) in _ALL
 
 
 def id_matches(names: Mapping[int, Any]) -> list[int]:

@@ -1,79 +1,62 @@
-"""The totals and averages that spreadsheets add below a table, or to the right of a matrix.
+"""The totals and averages that spreadsheets add below a table, or to the right of a grid."""
 
-A label alone could be someone's id, so a line is a summary only if its numbers bear the label out.
-"""
-
-from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from bayesrec.data.readers.cells import distinct_cells, parse_numbers
+from bayesrec.data.readers.cells import to_numbers
 from bayesrec.data.readers.names import normalized
 from bayesrec.data.readers.table import Table
 
-_STATISTICS: dict[str, Callable[[np.ndarray], float]] = {
-    **dict.fromkeys(("total", "totals", "grandtotal", "sum", "合计", "总计", "总和", "汇总"), np.sum),
-    **dict.fromkeys(("average", "averages", "avg", "mean", "平均", "平均值", "平均分", "均值"), np.mean),
-}
-_MOST_LINES = 4
-_CHECKED_ROWS = 20  # of a summary column
+_LABELS = (
+    "total totals grandtotal sum all average averages avg mean 合计 总计 总和 汇总 平均 平均值 平均分 均值"
+)
+_MOST = 4  # summaries in a row
 
 
 def without_summary_rows(table: Table) -> Table:
     """Leave out last rows that are labelled, in their first cell, as totals or averages and are so."""
-    if not table.names:
+    if len(table.names) < 2 or not len(table) or not _is_label(table.column(0).iloc[-1]):
         return table
-    labels = _last_labels(table.column(0).iloc[-_MOST_LINES:].tolist())
-    n_data = len(table) - len(labels)
-    if not labels or table.column(0).iloc[:n_data].isin(labels).any():
-        return table
-    columns = (_numbers(table, table.column(at)) for at in range(1, len(table.names)))
-    if not _borne_out(labels, columns):
-        return table
-    table.warn(f"the summary {' and '.join(map(repr, labels))} below the data was left out.")
-    return table.rows(slice(n_data))
+    labels = table.column(0).iloc[-_MOST:].tolist()
+    cells = np.array([to_numbers(table, table.column(at)) for at in range(1, len(table.names))])
+    count = count_summaries(cells, labels)
+    for at in range(len(table.names) * bool(count)):
+        column = table.column(at).astype(str)
+        is_word = np.isinf(to_numbers(table, column.iloc[-count:]))
+        if column.iloc[:-count].isin(column.iloc[-count:][is_word]).any():  # someone's id
+            return table
+    if count:
+        table.warn(f"the summary {' and '.join(map(repr, labels[-count:]))} below the data was left out.")
+    return table.rows(slice(len(table) - count))
 
 
-def without_summary_columns(table: Table) -> Table:
-    """Leave out a matrix's last columns that are named as totals or averages and are so."""
-    labels = _last_labels(table.names[-_MOST_LINES:])
-    if not labels:
-        return table
-    rows = [_numbers(table, row) for _, row in table.frame.iloc[:_CHECKED_ROWS].astype(object).iterrows()]
-    if not _borne_out(labels, rows + [row[1:] for row in rows]):  # the first column may hold ids
-        return table
-    table.warn(f"the summary {' and '.join(map(repr, labels))} beside the data was left out.")
-    for _ in labels:
-        table = table.without(len(table.names) - 1)
-    return table
+def count_summaries(lines: np.ndarray, labels: list[Any]) -> int:
+    """Count the last entries, which have the last `labels`, that sum up nearly every one of the `lines`."""
+    for count in range(min(_MOST, lines.shape[1] - 2), 0, -1):
+        data = np.ma.masked_invalid(lines[:, :-count])
+        if all(_sums_up(lines[:, at], data, _is_label(labels[at])) for at in range(-count, 0)):
+            return count
+    return 0
 
 
-def _last_labels(cells: list) -> list[str]:
-    """Return the run of distinct summary labels that ends `cells`."""
-    labels: list[str] = []
-    for cell in reversed(cells):
-        if not isinstance(cell, str) or normalized(cell) not in _STATISTICS or cell in labels:
-            break
-        labels.insert(0, cell)
-    return labels
+def _is_label(cell: Any) -> bool:
+    return normalized(cell) in _LABELS.split()
 
 
-def _numbers(table: Table, cells: pd.Series) -> np.ndarray:
-    positions, texts = distinct_cells(cells)
-    return parse_numbers(texts, table.decimal_comma)[0][positions]
-
-
-def _borne_out(labels: list[str], lines: Iterable[np.ndarray]) -> bool:
-    """Tell whether one of the `lines` ends in a statistic that its label names, to the digits shown."""
-    for line in lines:
-        data, shown = np.split(line, [-len(labels)])
-        data = data[np.isfinite(data)]
-        if len(data) < 2:
-            continue
-        for label, value in zip(labels, shown, strict=True):
-            exact = _STATISTICS[normalized(label)](data)
-            digits = len(np.format_float_positional(value).partition(".")[2])
-            if np.isclose(value, exact, atol=0.5 * 10.0**-digits):
-                return True
-    return False
+def _sums_up(shown: np.ndarray, data: np.ma.MaskedArray, is_labelled: bool) -> bool:
+    """Tell whether `shown` holds the lines' sums or means, to the digits shown."""
+    filled = np.isfinite(shown) & (data.count(axis=1) > 0)
+    shown, data = shown[filled], data[filled]
+    if not len(shown):
+        return False
+    # What could be one more rating must agree exactly, and without a label it proves nothing.
+    could_be_data = np.isin(np.unique(shown)[:100], data.compressed()).all()
+    if not is_labelled and (could_be_data or len(shown) < 3):
+        return False
+    digits = next((digits for digits in range(2) if (shown.round(digits) == shown).all()), 2)
+    tolerance = 1e-9 + (0 if could_be_data else 0.5 * 10.0**-digits)
+    misses = min((np.abs(exact - shown) > tolerance).sum() for exact in (data.sum(axis=1), data.mean(axis=1)))
+    return misses <= max(
+        len(shown) // 10, is_labelled and len(shown) > 3
+    )  # where two margins meet may differ

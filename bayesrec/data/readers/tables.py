@@ -1,182 +1,188 @@
-"""The one reader of table files: delimited text, xlsx, Parquet and JSON Lines, packed or not."""
+"""The one reader of tables: delimited text, xlsx, Parquet, Feather and JSON, packed or not."""
 
+import io
 import json
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from itertools import batched
-from typing import IO, Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesrec.data.readers.delimited import HEAD_ROWS, gather, read_delimited
+from bayesrec.data.readers.delimited import gather, read_delimited
 from bayesrec.data.readers.files import File, unpacked
-from bayesrec.data.readers.heading import Content, Heading, find_heading
-from bayesrec.data.readers.summaries import without_summary_columns, without_summary_rows
+from bayesrec.data.readers.heading import HEAD_ROWS, Content, Heading, find_heading
+from bayesrec.data.readers.names import is_usual_name
+from bayesrec.data.readers.summaries import without_summary_rows
 from bayesrec.data.readers.table import Table
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.runtime.limits import require_memory
+
+_OTHER_FORMATS = {
+    rb"\xd0\xcf\x11\xe0": "an xls workbook. Save it as xlsx or CSV",
+    rb"(?s).{257}ustar[ \0]": "a tar archive. Unpack it",
+    rb"SQLite format 3": "an SQLite database. Export a table as CSV, or pass the result of pandas.read_sql",
+    rb"%%MatrixMarket": "a Matrix Market file. Pass the result of scipy.io.mmread to Ratings.from_matrix",
+}
+
+
+class FileOptions(TypedDict, total=False):
+    """The keywords that every reader takes; see `read_ratings`."""
+
+    encoding: str
+    header: bool | None
+    sheet: str | int | None
 
 
 def read_table(
-    path: Any, *, encoding: str = "utf-8", header: bool | None = None, content: Content = "records"
+    path: Any,
+    content: Content = "records",
+    named: Iterable[Any] = (),
+    *,
+    encoding: str = "utf-8",
+    header: bool | None = None,
+    sheet: str | int | None = None,
 ) -> Table:
     """Read the table at `path`, whose kind is told from its bytes. A DataFrame is wrapped as it is.
 
-    Parameters
-    ----------
-    path : path or DataFrame
-    encoding : str
-        Of a text file. It is never guessed.
-    header : bool, optional
-        Whether the first row names the columns. By default that is inferred.
-    content : {"records", "matrix", "attributes", "prose"}
-        What the file should hold, which settles doubts about its delimiter and header.
+    What the table should hold (`content`) and the columns that the caller has `named` settle doubts.
     """
-    if isinstance(path, Table):
-        return path
     if not isinstance(path, str | os.PathLike):
-        return Table.from_frame(path)
-    table = without_summary_rows(_read_file(unpacked(path), encoding, header, content))
-    return without_summary_columns(table) if content == "matrix" else table
+        table = path if isinstance(path, Table) else Table.from_frame(path)
+        return table if content == "matrix" else table.with_index_as_columns()
+    folder = os.path.expanduser(path)
+    file = File(folder, b"") if os.path.isdir(folder) else unpacked(path)
+    for signature, advice in _OTHER_FORMATS.items():
+        if re.match(signature, file.content):
+            raise InputError(f"{file.name}: this is {advice}.")
+    words = {name for name in named if isinstance(name, str) and not name.isdecimal()}
+    heading_of = partial(find_heading, source=file.name, content=content, header=header, named=words)
+    if os.path.isdir(folder) or file.content.startswith((b"PAR1", b"ARROW1")):
+        table = _read_columnar(file)
+    elif re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', file.content):
+        table = _read_json(file, encoding)
+    elif file.content.startswith(b"PK\x03\x04"):
+        source, rows = _read_sheet(file, sheet)
+        heading = heading_of(rows[:HEAD_ROWS])
+        cells = gather(enumerate(rows[heading.skip :], heading.skip + 1), heading.width, source)
+        table = _text_table(cells, heading, source, content)
+    else:
+        cells, heading, delimiter = read_delimited(file, encoding, content == "prose", heading_of)
+        file = File(file.name, b"")  # frees the bytes
+        table = replace(_text_table(cells, heading, file.name, content), decimal_comma=delimiter == ";")
+    if (
+        header
+        and content in ("records", "prose")
+        and not any(is_usual_name(str(name)) for name in table.names)
+    ):
+        table = replace(table, has_header=False)  # the names tell nothing, so the order must
+    return table if content == "matrix" else without_summary_rows(table)
 
 
-def _read_file(file: File, encoding: str, header: bool | None, content: Content) -> Table:
-    start = file.start()
-    require_memory(2 * file.size, f"Reading {file.name}", "Read a part of it.")
-    if start.startswith(b"PAR1"):
-        return _read_parquet(file)
-    if start.startswith(b"PK\x03\x04"):
-        rows = _workbook_rows(file)
-        heading = find_heading(rows[:HEAD_ROWS], file.name, content, header)
-        return _text_table(gather(rows, heading, file.name), heading, file.name, content, decimal_comma=False)
-    if start.startswith(b"\xd0\xcf\x11\xe0") or start[257:263] in (b"ustar\0", b"ustar "):
-        raise InputError(f"{file.name}: xls and tar files can't be read as tables. Save it as CSV or xlsx.")
-    if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', start):
-        return _read_json(file, encoding)
-    cells, heading, delimiter = read_delimited(file, encoding, content, header)
-    return _text_table(cells, heading, file.name, content, decimal_comma=delimiter == ";")
-
-
-def _text_table(
-    cells: pa.Table, heading: Heading, source: str, content: Content, decimal_comma: bool
-) -> Table:
+def _text_table(cells: pa.Table, heading: Heading, source: str, content: Content) -> Table:
     """Number the rows as the file does, then drop blank rows, repeated headers and empty margins."""
-    names = heading.names
-    unwanted = _rows_equal_to(cells, [""] * heading.width)
-    if names is not None and len(names) > 1:
-        unwanted = np.union1d(unwanted, _rows_equal_to(cells, names))
-    if len(cells) and cells[0][-1].as_py().strip() == "```":  # pasted from Markdown
-        unwanted = np.union1d(unwanted, [len(cells) - 1])
-    positions = list(range(heading.width))
-    if names is not None:
-        positions = [at for at in positions if names[at] or not _equal(cells[at], "").all()]
-    elif content != "matrix":
-        for end in (0, -1):
-            while len(positions) > 1 and _is_empty(cells[positions[end]]):
-                del positions[end]
-    frame = cells.select(positions).to_pandas(types_mapper={pa.string(): pd.ArrowDtype(pa.string())}.get)
-    frame.columns = range(len(positions)) if names is None else [names[at] for at in positions]
+    frame = cells.to_pandas(types_mapper={pa.string(): pd.ArrowDtype(pa.string())}.get)
     frame.index = pd.RangeIndex(len(frame)) + heading.skip + 1
-    if len(unwanted):
-        frame = frame.drop(frame.index[unwanted])
-    return Table(frame, source, has_header=names is not None, is_text=True, decimal_comma=decimal_comma)
+    names, blank = heading.names, [""] * heading.width
+    for row in [blank, ["```", *blank[1:]], *([names] if names and names[1:] else [])]:  # ``` is Markdown's
+        same = frame
+        for at, text in enumerate(row):
+            same = same[_equal(same.iloc[:, at], text)] if len(same) else same
+        frame = frame.drop(same.index) if len(same) else frame
+    kept = [
+        at
+        for at, name in enumerate(names or blank)
+        if name or not _equal(frame.iloc[:99, at], "").all() or not _equal(frame.iloc[:, at], "").all()
+    ]
+    if names is None:  # an empty column between others keeps its position, as does an unrated item
+        kept = list(range(heading.width) if content == "matrix" or not kept else range(kept[0], kept[-1] + 1))
+    frame = frame if len(kept) == heading.width else frame.iloc[:, kept]
+    frame.columns = range(len(kept)) if names is None else [names[at] for at in kept]
+    return Table(frame, source, has_header=names is not None, is_text=True)
 
 
-def _equal(column: pa.ChunkedArray, text: str) -> np.ndarray:
-    flags = [np.empty(0, bool)]
-    for chunk in column.chunks:
-        is_coded = pa.types.is_dictionary(chunk.type)
-        same = np.asarray(pc.equal(pc.utf8_trim_whitespace(chunk.dictionary if is_coded else chunk), text))
-        flags.append(same[chunk.indices] if is_coded else same)
-    return np.concatenate(flags)
+def _equal(column: pd.Series, text: str) -> np.ndarray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return _equal(column.cat.categories.to_series(), text)[column.array.codes]
+    return np.asarray(pc.equal(pc.utf8_trim_whitespace(pa.array(column, pa.string())), text))
 
 
-def _is_empty(column: pa.ChunkedArray) -> bool:
-    return bool(_equal(column[:1], "").all() and _equal(column, "").all())
-
-
-def _rows_equal_to(cells: pa.Table, row: list[str]) -> np.ndarray:
-    same = np.ones(len(cells), bool)
-    for column, text in zip(cells.columns, row, strict=True):
-        same &= _equal(column, text)
-        if not same.any():
-            break
-    return np.flatnonzero(same)
-
-
-def _typed_table(frame: pd.DataFrame, source: str) -> Table:
-    return Table(
-        frame, source, has_header=list(map(str, frame.columns)) != list(map(str, range(frame.shape[1])))
-    )
-
-
-def _read_parquet(file: File) -> Table:
-    from pyarrow.parquet import ParquetFile
+def _read_columnar(file: File) -> Table:
+    """Read a Feather or Parquet file, or a folder of Parquet files."""
+    from pyarrow import dataset
 
     try:
-        with ParquetFile(file.name if file.content is None else pa.BufferReader(file.content)) as parquet:
-            about = parquet.metadata
-            n_bytes = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-            n_bytes = max(n_bytes, 8 * about.num_rows * about.num_columns)
-            require_memory(2 * n_bytes, f"Reading {file.name}", "Read a part of it.")
-            frame = parquet.read().to_pandas(integer_object_nulls=True)
+        if file.content:
+            form = (
+                dataset.ParquetFileFormat() if file.content.startswith(b"PAR1") else dataset.IpcFileFormat()
+            )
+            part = form.make_fragment(pa.py_buffer(file.content))
+            parts = dataset.FileSystemDataset([part], part.physical_schema, form)
+        else:
+            parts = dataset.dataset(file.name, partitioning="hive")
+        require_memory(
+            16 * parts.count_rows() * len(parts.schema), f"Reading {file.name}", "Read a part of it."
+        )
+        frame = parts.to_table().to_pandas(integer_object_nulls=True, split_blocks=True, self_destruct=True)
     except (pa.ArrowException, OSError) as problem:
-        raise InputError(
-            f"{file.name}: the Parquet file can't be read ({problem}). Get a new copy."
-        ) from None
+        raise InputError(f"{file.name}: this can't be read as Parquet or Feather ({problem}).") from None
     if frame.index.names != [None] or frame.index.dtype.kind not in "iu":  # an index of ids
         frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
-    return _typed_table(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), file.name)
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    return Table.from_frame(frame, file.name)
 
 
-def _workbook_rows(file: File) -> list[list[str]]:
-    """Return the text of the first visible sheet that holds any."""
+def _read_sheet(file: File, wanted: str | int | None) -> tuple[str, list[list[str]]]:
+    """Return the name and text of the `wanted` sheet, or of the first visible one that holds any."""
     from openpyxl import load_workbook
 
     try:
-        with file.open() as stream, warnings.catch_warnings(action="ignore"):
-            for sheet in load_workbook(stream, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # some programs declare a wrong size
-                rows = [["" if cell is None else str(cell) for cell in row] for row in sheet.values]
-                if sheet.sheet_state == "visible" and any(map(any, rows)):
-                    width = max(map(len, rows))
-                    return [row + [""] * (width - len(row)) for row in rows]
+        with warnings.catch_warnings(action="ignore"):
+            book = load_workbook(io.BytesIO(file.content), read_only=True, data_only=True)
+            for number, sheet in enumerate(book.worksheets):
+                is_wanted = str(wanted) == (sheet.title if wanted in book.sheetnames else str(number))
+                if is_wanted or (wanted is None and sheet.sheet_state == "visible"):
+                    sheet.reset_dimensions()  # some programs declare a wrong size
+                    rows = [["" if cell is None else str(cell) for cell in row] for row in sheet.values]
+                    if any(map(any, rows)):
+                        width = max(map(len, rows))
+                        return f"{file.name}, sheet {sheet.title!r}", [
+                            row + [""] * (width - len(row)) for row in rows
+                        ]
     except Exception as problem:  # openpyxl lets through whatever its zip and XML parsers raise
         raise InputError(f"{file.name}: the workbook can't be read ({problem}). Save it again.") from None
-    return []
+    raise InputError(
+        f"{file.name}: the sheet is absent or empty. Pick one of {book.sheetnames} with ",
+        Keyword("sheet"),
+        ".",
+    )
 
 
 def _read_json(file: File, encoding: str) -> Table:
     """Read with Python's parser, which keeps long integers whole and lets ids be of mixed types."""
-    blocks = []
-    with file.text(encoding) as stream:
-        for block in batched(_json_records(stream, file), 50_000):
-            numbers, records = zip(*block, strict=True)
-            blocks.append(pd.DataFrame(list(records), index=list(numbers), dtype=object))
+    text, blocks = file.text(encoding), []
+    is_array = text[:512].lstrip().startswith("[")
+    for lines in batched(enumerate([text] if is_array else text.split("\n"), 1), 50_000):
+        records: dict[int, Any] = {}
+        for number, line in lines:
+            try:
+                if line.strip():
+                    records |= enumerate(json.loads(line), 1) if is_array else {number: json.loads(line)}
+            except (ValueError, RecursionError) as problem:
+                raise InputError(
+                    f"{file.name}, row {number}: this is not valid JSON ({problem}). Write one object a line."
+                ) from None
+        if strays := [number for number, record in records.items() if not isinstance(record, dict)]:
+            raise InputError(f"{file.name}, row {strays[0]}: this is not a JSON object.")
+        blocks.append(pd.DataFrame(list(records.values()), index=list(records), dtype=object))
     frame = pd.concat(blocks)
     complete = frame.columns[frame.notna().all()]  # with a gap, integers would turn into floats
     frame[complete] = frame[complete].infer_objects()
-    return _typed_table(frame, file.name)
-
-
-def _json_records(stream: IO[str], file: File) -> Iterator[tuple[int, dict]]:
-    is_array = file.start().lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
-    for number, line in enumerate([stream.read()] if is_array else stream, 1):
-        if line.isspace():
-            continue
-        try:
-            parsed = json.loads(line)
-        except (ValueError, RecursionError) as problem:
-            place = file.name if is_array else f"{file.name}, row {number}"
-            raise InputError(
-                f"{place}: this is not valid JSON ({problem}). Write one object a line."
-            ) from None
-        for row, record in enumerate(parsed, 1) if is_array else [(number, parsed)]:
-            if not isinstance(record, dict):
-                raise InputError(f"{file.name}, row {row}: {str(record)[:40]!r} is not a JSON object.")
-            yield row, record
+    return Table.from_frame(frame, file.name)
