@@ -29,7 +29,7 @@ def last_baskets(log: Histories, is_pick: np.ndarray) -> list[HeldOut]:
     has_picks = np.flatnonzero(np.bincount(log.rows, is_pick, len(log)))
     users = np.zeros(len(log), bool)
     users[_some(has_picks, MAX_CHOICES)] = True
-    first, end = log.basket_bounds
+    first = log.basket_bounds[0]
     holds_pick = np.bincount(log.steps, is_pick) > 0
     so_far = np.cumsum(holds_pick)[log.steps]
     later = so_far[log.starts[1:][log.rows] - 1] - so_far  # baskets with picks

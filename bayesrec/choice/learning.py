@@ -107,10 +107,12 @@ def _proposal(counts: Counts, histories: Histories) -> np.ndarray:
     popular = np.exp(0.6 * (state["popularity"] + state.get("trend, medium", 0))) * counts.available
     query = queries["all"] + queries["recent"] if histories.ordered else queries["all"]
     proposal = product(query, counts.states["near" if histories.ordered else "shared"]["table"], None)
-    proposal *= 1 / (proposal.sum(axis=1, keepdims=True) + np.float32(1e-9))
+    if histories.ordered:
+        proposal += product(queries["last"] + queries["recent"], counts.states["follows"]["table"], None)
+    proposal *= 2 / (proposal.sum(axis=1, keepdims=True) + np.float32(1e-9))
     proposal += popular / (popular.sum() + np.float32(1e-9))
     if counts.setting.repeats:
-        proposal += entries(query, None) * counts.available / 2
+        proposal += entries(query, None) * counts.available
     else:
         proposal[histories.rows, histories.items] = 0
     return proposal

@@ -119,7 +119,7 @@ def log_softmax(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _derivatives(weights: np.ndarray, curved: int, task: tuple[int, Choices]) -> tuple:
-    """Return a block's negative log likelihood, its gradient, and for the first `curved` blocks its Hessian."""
+    """Return a block's negative log likelihood, its gradient, and its Hessian if among `curved` first."""
     index, (values, offsets, shares) = task
     flat = values.reshape(len(values), -1)
     log_p, p = log_softmax((weights.astype(np.float32) @ flat).reshape(shares.shape) + offsets)

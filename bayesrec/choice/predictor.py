@@ -17,7 +17,7 @@ from bayesrec.choice.probabilities import Deviates, Probabilities, probabilities
 from bayesrec.choice.signals import SIGNALS
 from bayesrec.data.events import Events
 from bayesrec.posterior.model import Run
-from bayesrec.runtime.workers import batches
+from bayesrec.runtime.workers import batches, single_threaded_blas
 
 _SCORED_CELLS = 2**22  # signals x users x items at a time: 16 MB for each thread
 _MIN_USERS = 4  # at a time, since each pass reads all the embeddings
@@ -62,8 +62,10 @@ class Predictor:
         signals: Iterable[str] = SIGNALS,
     ) -> Self:
         """Learn the weights on held-out picks, then count the signals on all of `events`."""
-        plan = with_worth(plan, events)
-        logits, log = learnt_logits(plan, events, terms, signals, workers), plan.histories(events)
+        with single_threaded_blas():
+            plan = with_worth(plan, events)
+            logits = learnt_logits(plan, events, terms, signals, workers)
+        log = plan.histories(events)
         (counts,) = counted([log], plan.setting(terms), signals, workers)
         return cls(plan, counts, logits, run, log.now, len(events), len(events))
 
@@ -98,7 +100,8 @@ class Predictor:
             if token is not histories.starts or not scored.keys() >= set(wanted.tolist()):
                 _latest.scored = None, {}  # frees them before their successors take room
                 scored = {}
-                scored = self._scored(histories, refused, np.unique(wanted))
+                with single_threaded_blas():
+                    scored = self._scored(histories, refused, np.unique(wanted))
                 _latest.scored = histories.starts, scored
             yield from (scored[row] for row in wanted.tolist())
 

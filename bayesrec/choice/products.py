@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesrec.runtime.compiled import inline, kernel
+from bayesrec.runtime.simd import prefetch
 from bayesrec.runtime.workers import batches
 
 _BUCKET_SHIFT = 19  # of a float32's bits, which leaves 16 buckets to each doubling
@@ -83,9 +84,10 @@ def top_pairs(
     """
     starts, order = by_item
     n = len(starts) - 1
-    first, second = (np.asarray(factor, np.float32) for factor in weights)
-    ranges = np.stack([*windows, *baskets], axis=1, dtype=np.int32)
-    arrays = order, items.view(np.uint32), first, second, ranges, by_distance.astype(np.float32)
+    # What a pair reads of an event lies together, since events are visited in no order.
+    partners = np.stack([items, np.asarray(weights[1], np.float32).view(np.int32), *baskets], 1, dtype=np.int32)
+    own = order, windows[0][order], windows[1][order], np.asarray(weights[0], np.float32)[order]
+    arrays = *(np.asarray(part, np.int32) for part in own[:3]), own[3], partners, by_distance.astype(np.float32)
     return _assembled(lambda rows, *out: _top_pairs(rows.start, starts, *arrays, *out), (n, n), size)
 
 
@@ -227,10 +229,10 @@ def _top_pairs(
     first_item: int,
     starts: np.ndarray,
     order: np.ndarray,
-    items: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
     first: np.ndarray,
-    second: np.ndarray,
-    ranges: np.ndarray,
+    partners: np.ndarray,
     by_distance: np.ndarray,
     lengths: np.ndarray,
     out_columns: np.ndarray,
@@ -238,17 +240,24 @@ def _top_pairs(
 ) -> None:
     sums, touched = np.zeros(len(starts) - 1, np.float32), np.empty(len(starts), np.uint32)
     tally, farthest = np.empty(2 ** (31 - _BUCKET_SHIFT), np.int32), len(by_distance) - 1
+    second = partners.view(np.float32)
+    lines = second.reshape(-1)
     for row in range(len(lengths)):
         item, count = first_item + row, np.uint64(0)
-        for event in order[starts[item] : starts[item + 1]]:
-            low, high, own_low, own_high = ranges[event]
-            stride = (high - low) // _MAX_PARTNERS + 1
-            weight = first[event] * np.float32(stride)
-            for position in range(low + event % stride, high, stride):
-                other, distance = np.uint64(position), 0
-                if farthest:
-                    distance = max(ranges[other, 2] - own_high + 1, own_low - ranges[other, 3] + 1, 0)
-                value = weight * second[other] * by_distance[np.uint64(min(distance, farthest))]
-                count = _add(sums, touched, count, items[other], value)
+        for at in range(starts[item], starts[item + 1]):
+            ahead = min(at + 4, len(order) - 1)
+            for position in range(lows[ahead], min(highs[ahead] + 3, lows[ahead] + 28), 4):
+                prefetch(lines, 4 * position)
+            event, position, high, stride = order[at], np.int64(lows[at]), highs[at], 1
+            if high - position > _MAX_PARTNERS:
+                stride += (high - position) // _MAX_PARTNERS
+                position += event % stride
+            weight, own_low, own_high = first[at] * np.float32(stride), partners[event, 2], partners[event, 3]
+            while position < high:
+                other = np.uint64(position)
+                distance = max(partners[other, 2] - own_high + 1, own_low - partners[other, 3] + 1, 0)
+                value = weight * second[other, 1] * by_distance[np.uint64(min(distance, farthest))]
+                count = _add(sums, touched, count, np.uint32(partners[other, 0]), value)
+                position += stride
         sums[item] = 0
         lengths[row] = _keep_largest(sums, touched[:count], tally, out_columns[row], out_values[row])

@@ -37,7 +37,7 @@ def learnt_error(logit: Logit, blocks: list[Replicates]) -> np.ndarray:
     for *halves, offsets in blocks:
         (log_first, first), (log_second, second) = (log_softmax(logit.scores(x) + offsets) for x in halves)
         for values, chance in zip(halves, (first, second), strict=True):
-            # Lists are made of likely items, so a place counts by its item's chance, not by all it stands for.
+            # Lists are made of likely items, so a place counts for less than all that it stands for.
             weight = chance * np.exp(-np.maximum(offsets, 0) / 2)
             kept = weight > 1e-3 * weight.max(axis=1, keepdims=True)
             rows.append(values[:, kept])

@@ -13,7 +13,7 @@ OTHER = "(other)"
 
 @dataclass(frozen=True)
 class Worth:
-    """The `kinds` that are told apart and their `values`, of which the largest is 1; and the counts' power."""
+    """The `kinds` that are told apart and their `values`, the largest being 1; and the counts' power."""
 
     kinds: tuple[str, ...]
     values: tuple[float, ...]

@@ -1,7 +1,7 @@
 """Learning what events are worth, from how well each predicts its user's held-out picks.
 
-P(pick) = a x the weighted mean of the table rows of the history's events + (1 - a) x popularity. Log worth has
-a standard normal prior, and the counts' exponent Normal(0, 0.5) within 0 and 1.
+P(pick) = a x the weighted mean of the table rows of the history's events + (1 - a) x popularity. Log worth
+has a standard normal prior, and the counts' exponent Normal(0, 0.5) within 0 and 1.
 """
 
 from dataclasses import replace
@@ -18,7 +18,7 @@ _MAX_PICKS, _MAX_EVENTS = 4000, 50  # a sample that settles a handful of numbers
 
 
 def learnt_worth(worth: Worth, held: HeldOut) -> Worth:
-    """Return `worth` at its posterior mode. The `weights` in `held` must be the counts over the typical one."""
+    """Return `worth` at its posterior mode. The weights in `held` must be counts over the typical one."""
     from scipy.optimize import minimize
 
     log, picks = replace(held.log, weights=np.ones_like(held.log.weights)), held.picks.tocoo()

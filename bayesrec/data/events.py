@@ -28,7 +28,7 @@ _UNNAMED = "(none)"
 
 
 def are_negative(log: pd.DataFrame) -> np.ndarray:
-    """Return which rows are cancellations, refunds, dislikes and the like, by ``event`` or by ``count`` < 0."""
+    """Return which rows are cancellations, refunds, dislikes and the like, by kind or by a negative count."""
     negative = np.zeros(len(log), bool)
     if "event" in log:
         codes, kinds = pd.factorize(log["event"], use_na_sentinel=False)

@@ -1,4 +1,4 @@
-"""The cosine of a history with an item, in a truncated SVD: of who picked what, and of what lies near what."""
+"""The cosine of a history with an item, in a truncated SVD: of who picked what, or of a table."""
 
 from collections.abc import Iterator
 
@@ -40,7 +40,7 @@ def cosines(name: str, state: State, histories: Histories, items: Items) -> Iter
     """Read what `embedded` returned."""
     inverse_norms = state["inverse_norms"]
     queries = [scaled(query, columns=inverse_norms[-1]) for query in histories.queries.values()]
-    dots, squares, rank = np.float32(0), np.float32(1e-12), 0
+    dots, squares, rank = np.zeros(1, np.float32), np.full(1, 1e-12, np.float32), 0
     for index, inverse in enumerate(inverse_norms):
         band = state[f"band_{index}"]
         tastes = np.stack([dense_product(query, band) for query in queries])
@@ -51,6 +51,9 @@ def cosines(name: str, state: State, histories: Histories, items: Items) -> Iter
         values *= of_items(inverse, items)
         for weighting, column in zip(histories.queries, values, strict=True):
             yield Column(f"{name} {rank}, {weighting}", column)
+    for weighting, length in zip(histories.queries, np.sqrt(squares), strict=True):
+        if weighting != "last":  # a mean of unit vectors is long where they agree
+            yield Column(f"{name} {rank}, agreement, {weighting}", length * _SCALE, None)
 
 
 def _dots(tastes: np.ndarray, band: np.ndarray, items: Items) -> np.ndarray:

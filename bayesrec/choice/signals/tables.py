@@ -1,6 +1,7 @@
 """For each item, the shares of what follows it, of what lies near it, and of what shares a user with it.
 
-A row is the counts over (their total + the median total): the data's part of a Dirichlet posterior mean.
+A row is the counts over (their total + the median total): the data's part of a Dirichlet posterior mean. It is
+kept as a multiple of `usual_shares`.
 """
 
 from collections.abc import Iterator
@@ -13,11 +14,13 @@ from bayesrec.choice.products import product, top_pairs, top_product
 from bayesrec.choice.signals.base import Column, Items, Setting, State, usual_shares
 from bayesrec.choice.signals.low_rank import cosines, embedded
 from bayesrec.data.ratings import group_rows
+from bayesrec.runtime.streams import generator
 
 ROW_SIZE = 256  # entries kept for each item
 _FOLLOWS = np.array([0, 1, 0.5, 0.3, 0.2])  # by distance
 _NEAR = np.r_[1, np.arange(1, 13) ** -0.5]
 _LENGTH_POWER = -0.7  # a long history says less about each pair in it
+_MAX_LENGTH = 384
 _STEPPING_STONES = 32  # items through which the second step goes
 
 
@@ -43,11 +46,16 @@ def count_shared(log: Histories, setting: Setting) -> State:
 def shared_users(log: Histories) -> State:
     """Return the table of items that have a user in common."""
     pattern = log.pattern
-    rows = np.repeat(np.arange(len(log)), np.diff(pattern.indptr))
-    bounds = pattern.indptr[rows], pattern.indptr[rows + 1]
-    lengths = (bounds[1] - bounds[0]).astype(np.float32)
-    first = pattern.data * lengths**_LENGTH_POWER
-    return _table(log, pattern.indices, (first, pattern.data), bounds, bounds, np.ones(1), first * lengths)
+    lengths = np.maximum(np.diff(pattern.indptr), 1)
+    left = scaled(pattern, lengths**_LENGTH_POWER)
+    totals = lengths @ left
+    # A very long history adds to the rows of only a sample of its items, which keeps the cost linear.
+    chance = np.repeat(np.minimum(_MAX_LENGTH / lengths, 1), np.diff(pattern.indptr))
+    left.data *= (generator(0).random(left.nnz) < chance) / chance
+    left = left.T.tocsr()
+    left.eliminate_zeros()
+    right = scaled(pattern, columns=1 / usual_shares(log))
+    return _as_shares(top_product(left, right, ROW_SIZE, np.arange(log.n_items)), totals)
 
 
 def follows(state: State, histories: Histories, items: Items, setting: Setting) -> Iterator[Column]:
@@ -93,20 +101,10 @@ def _windowed(log: Histories, by_distance: np.ndarray, both_ways: bool) -> State
     low = first[np.maximum(first - reach, log.starts[log.rows])] if both_ways else end
     weights = log.weights / np.sqrt(end - first, dtype=np.float32)
     totals = weights * np.minimum(high - low, (1 + both_ways) * reach) * by_distance[1:].mean()
-    return _table(log, log.items, (weights, weights), (low, high), (first, end), by_distance, totals)
+    factors, by_item = (weights, weights / usual_shares(log)[log.items]), group_rows(log.items, log.n_items)
+    table = top_pairs(by_item, log.items, factors, (low, high), (first, end), by_distance, ROW_SIZE)
+    return _as_shares(table, np.bincount(log.items, totals, log.n_items))
 
 
-def _table(
-    log: Histories,
-    items: np.ndarray,
-    weights: tuple[np.ndarray, np.ndarray],
-    windows: tuple[np.ndarray, np.ndarray],
-    baskets: tuple[np.ndarray, np.ndarray],
-    by_distance: np.ndarray,
-    totals: np.ndarray,
-) -> State:
-    """Return the shares, over the geometric mean of an item's popularity and an even share."""
-    weights = weights[0], weights[1] / usual_shares(log)[items]
-    table = top_pairs(group_rows(items, log.n_items), items, weights, windows, baskets, by_distance, ROW_SIZE)
-    totals = np.bincount(items, totals, log.n_items)
+def _as_shares(table: csr_array, totals: np.ndarray) -> State:
     return {"table": scaled(table, 1 / (totals + (np.median(totals[totals > 0]) if totals.any() else 1)))}
