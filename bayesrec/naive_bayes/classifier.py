@@ -140,13 +140,14 @@ class ClassifierFit(Fit):
         scorer, interval = self.scorer, Interval(ci_prob, ci_kind)
         normals = stratified_normals(self.run.seed, len(self.labels), self.run.total)
         noise = scorer.tempering.label_noise_draws(self.run.seed, self.run.total)
+        sharpness = scorer.tempering.sharpness_draws(self.run.seed, self.run.total)
 
         def summarize(entries: Entries) -> Columns:
             probabilities, known = softmax(scorer.scores(entries)), known_rows(entries)
             best = probabilities.argmax(axis=1)
             probability = scorer.with_label_noise(probabilities.max(axis=1), known)
             lower, upper = np.empty((2, len(best)))
-            for rows, draws in probability_draws(scorer.score_cumulants(entries), best, normals):
+            for rows, draws in probability_draws(scorer.score_cumulants(entries), best, normals, sharpness):
                 draws = scorer.with_label_noise(draws, known[rows, None], noise)
                 lower[rows], upper[rows] = interval.of(draws)
             return {"label": best, "probability": probability, "lower": lower, "upper": upper, "known": known}

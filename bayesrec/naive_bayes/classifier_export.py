@@ -47,6 +47,7 @@ def probability_draws(scorer: Scorer, run: Run, entries: Entries) -> np.ndarray:
     for block in batches(len(features), _BATCH_CELLS // cells):
         logs = _log_feature_shares(scorer, run, features[block]).reshape(-1, cells)
         scores += (matrix[:, block] @ logs).reshape(scores.shape)
+    scores *= scorer.tempering.sharpness_draws(run.seed, run.total)[:, None]
     noise = scorer.tempering.label_noise_draws(run.seed, run.total)
     return scorer.with_label_noise(softmax(scores), known[:, None, None], noise[:, None])
 

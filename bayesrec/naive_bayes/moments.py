@@ -11,10 +11,13 @@ import numpy as np
 
 from bayesrec.posterior.intervals import Interval
 from bayesrec.runtime.compiled import inline, kernel
+from bayesrec.runtime.normal import at_most, exp
+from bayesrec.runtime.simd import LANES, load, padded, store
 from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import batches
 
 _NORMAL_STREAM = 2001
+_FAR_LEAD = 70.0  # odds beyond this are as good as infinite, and their sum still fits float32
 _BATCH_CELLS = 2**20  # rows x draws at a time: 8 MB
 
 
@@ -35,16 +38,22 @@ class Cumulants(NamedTuple):
         return Cumulants(*(part[:, column] for part in self)).plus(rest, -1 / (self.mean.shape[1] - 1))
 
 
-def log_gamma_cumulants(shape: np.ndarray, extra: float = 0.0) -> Cumulants:
-    """Return the cumulants of the log of a Gamma(`shape`) number.
-
-    With `extra`, they are those of a Gamma(`shape` + `extra`) number, moved so the mean is ``log(shape)``.
-    """
+def log_gamma_cumulants(shape: np.ndarray, center: np.ndarray | None = None) -> Cumulants:
+    """Return the cumulants of the log of a Gamma(`shape`) number, or of that moved to ``log(center)``."""
     from scipy.special import digamma
 
     variance, third = np.empty(shape.shape), np.empty(shape.shape)
-    _polygammas((shape + extra).ravel(), variance.ravel(), third.ravel())
-    return Cumulants(np.log(shape) if extra else digamma(shape), variance, third)
+    _polygammas(np.ravel(shape), variance.ravel(), third.ravel())
+    return Cumulants(digamma(shape) if center is None else np.log(center), variance, third)
+
+
+def sampling_shapes(cells: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the shapes of Gamma numbers whose logs vary as those of smoothed counts do between samples.
+
+    A count's variance is its rate, whose posterior mean under Jeffreys' prior is the count plus a half. The
+    smoothing in `cells` is fixed, so it only divides. The 1 bounds the spread of a nearly empty cell.
+    """
+    return 1.0 + cells**2 / (counts + 0.5)
 
 
 @kernel
@@ -92,39 +101,52 @@ def interval_of(values: Cumulants, interval: Interval, n_draws: int) -> tuple[np
 
 
 def probability_draws(
-    scores: Cumulants, chosen: np.ndarray, normals: np.ndarray
+    scores: Cumulants, chosen: np.ndarray, normals: np.ndarray, sharpness: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield rows, and draws (rows, draws) of the softmax of `scores` at each one's `chosen` class."""
-    mean, (sd, skew) = np.ascontiguousarray(scores.mean), map(np.ascontiguousarray, _shape_of(scores))
-    for rows in batches(len(chosen), _BATCH_CELLS // normals.shape[1]):
-        yield rows, _probabilities(mean[rows], sd[rows], skew[rows], chosen[rows], normals)
+    """Yield rows, and draws (rows, draws) of the softmax of `sharpness` x `scores` at the `chosen` classes."""
+    leads = scores.mean - np.take_along_axis(scores.mean, chosen[:, None], axis=1)
+    leads, sd, skew = (np.ascontiguousarray(part, np.float32) for part in (leads, *_shape_of(scores)))
+    n_draws = len(sharpness)
+    draws = np.arange(padded(n_draws)) % n_draws
+    normals, sharpness = (np.ascontiguousarray(part[..., draws], np.float32) for part in (normals, sharpness))
+    for rows in batches(len(chosen), _BATCH_CELLS // n_draws):
+        odds = _odds_against(leads[rows], sd[rows], skew[rows], chosen[rows], normals, sharpness)
+        yield rows, 1.0 / (1.0 + odds[:, :n_draws].astype(np.float64))
 
 
 @kernel
-def _probabilities(
-    mean: np.ndarray, sd: np.ndarray, skew: np.ndarray, chosen: np.ndarray, normals: np.ndarray
+def _odds_against(
+    leads: np.ndarray,
+    sd: np.ndarray,
+    skew: np.ndarray,
+    chosen: np.ndarray,
+    normals: np.ndarray,
+    sharpness: np.ndarray,
 ) -> np.ndarray:
     n_classes, n_draws = normals.shape
-    result, own = np.ones((len(chosen), n_draws)), np.empty(n_draws)
+    odds, own = np.zeros((len(chosen), n_draws), np.float32), np.empty(n_draws, np.float32)
     for row in range(len(chosen)):
         best = chosen[row]
-        for draw in range(n_draws):
-            own[draw] = mean[row, best] + sd[row, best] * wilson_hilferty(
-                normals[best, draw], skew[row, best]
+        for at in range(0, n_draws, LANES):
+            store(
+                own, at, sd[row, best] * wilson_hilferty(load(normals, best * n_draws + at), skew[row, best])
             )
         for rival in range(n_classes):
             if rival != best:
-                for draw in range(n_draws):
-                    deviation = sd[row, rival] * wilson_hilferty(normals[rival, draw], skew[row, rival])
-                    lead = mean[row, rival] + deviation - own[draw]
-                    if lead > -37.0:  # a smaller term is lost in rounding
-                        result[row, draw] += np.exp(lead)
-        for draw in range(n_draws):
-            result[row, draw] = 1.0 / result[row, draw]
-    return result
+                for at in range(0, n_draws, LANES):
+                    deviation = wilson_hilferty(load(normals, rival * n_draws + at), skew[row, rival])
+                    lead = (leads[row, rival] + sd[row, rival] * deviation - load(own, at)) * load(
+                        sharpness, at
+                    )
+                    store(
+                        odds,
+                        row * n_draws + at,
+                        load(odds, row * n_draws + at) + exp(at_most(lead, _FAR_LEAD)),
+                    )
+    return odds
 
 
-def log_share_cumulants(cells: np.ndarray, total: float, extra: float = 0.0) -> Cumulants:
+def log_share_cumulants(cells: np.ndarray, total: float) -> Cumulants:
     """Return the cumulants of the log shares of some `cells` of a Dirichlet whose cells sum to `total`."""
-    own, whole = (log_gamma_cumulants(shape, extra) for shape in (cells, np.array([total], np.float64)))
+    own, whole = (log_gamma_cumulants(shape) for shape in (cells, np.array([total], np.float64)))
     return Cumulants(*(own[order] - whole[order] for order in range(3)))

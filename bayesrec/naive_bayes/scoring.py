@@ -93,8 +93,7 @@ class Scorer:
             np.zeros_like(kinds) if self.is_text else kinds,
             np.sqrt(rows) if self.weighted else np.ones(len(rows)),
             self.class_prior(self.class_sizes),
-            # Tempering is learnt for log posterior means; raw log draws of near-empty cells lie far below.
-            extra=float(self.calibrate),
+            smoothed=self.calibrate,
         )
 
     @property
@@ -191,7 +190,7 @@ class _LeaveOneOut:
         if len(self.rows):
             self.own_counts = scorer.shares.counts[self.features, labels[self.rows]]
 
-    def tempering(self, alpha: float, start: Tempering | None = None) -> Tempering:
+    def tempering(self, alpha: float, start: Tempering | None = None, rough: bool = False) -> Tempering:
         scorer, labels = replace(self.scorer, alpha=alpha), self.sample.labels
         shares = replace(self.scorer.shares, class_prior=scorer.class_prior(self.scorer.class_sizes))
         log_likelihood = shares.log_likelihood(self.entries)
@@ -207,17 +206,19 @@ class _LeaveOneOut:
         sums = np.bincount(matrix.indices, matrix.data * np.log(own / np.maximum(rest, own)), matrix.shape[0])
         log_likelihood[np.arange(len(sums)), np.resize(labels, len(sums))] = sums
         sources = scorer.evidence(log_likelihood, self.count)
-        return fit_tempering(sources, labels, repeats=self.sample.repeats, outliers=True, start=start)
+        return fit_tempering(
+            sources, labels, repeats=self.sample.repeats, outliers=True, rough=rough, start=start
+        )
 
     def search(self) -> tuple[float, Tempering]:
         """Step away from alpha = 1 while each step raises the log likelihood by at least 1."""
-        alpha, best = 1.0, self.tempering(1.0)
+        alpha, best = 1.0, self.tempering(1.0, rough=True)
         for factor in (_ALPHA_STEP, 1 / _ALPHA_STEP):
             for _ in range(_MAX_ALPHA_STEPS):
-                trial = self.tempering(alpha * factor, best)
+                trial = self.tempering(alpha * factor, best, rough=True)
                 if (best.loss - trial.loss) * self.sample.repeats.sum() < 1.0:
                     break
                 alpha, best = alpha * factor, trial
             if alpha != 1.0:
                 break
-        return alpha, best
+        return alpha, self.tempering(alpha, best)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import coo_array, csc_array, csr_array
 
 from bayesrec.naive_bayes.bags import Entries
 from bayesrec.naive_bayes.dirichlet import log_marginal_likelihood
-from bayesrec.naive_bayes.moments import Cumulants, log_gamma_cumulants
+from bayesrec.naive_bayes.moments import Cumulants, log_gamma_cumulants, sampling_shapes
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.streams import branch, log_gamma_variate
 from bayesrec.runtime.workers import batches
@@ -29,16 +29,16 @@ class Shares:
         The Dirichlet that each feature belongs to.
     feature_prior : ndarray (features,)
     class_prior : ndarray (classes,)
-    extra : float
-        If positive, draws come from the Dirichlet with this much added to each cell, and their logs
-        are centred on the log posterior mean.
+    smoothed : bool
+        Whether the prior is only a smoothing that was chosen for prediction. Draws then have the
+        `sampling_shapes`, and their logs are centred on the formula, for which the tempering was learnt.
     """
 
     counts: csr_array
     groups: np.ndarray
     feature_prior: np.ndarray
     class_prior: np.ndarray
-    extra: float = 0.0
+    smoothed: bool = False
 
     @cached_property
     def _membership(self) -> csr_array:
@@ -58,13 +58,24 @@ class Shares:
         return counted + np.outer(self.group_prior, self.class_prior)
 
     @cached_property
-    def _group_extra(self) -> np.ndarray:
-        return self.extra * self._membership.sum(axis=0)[:, None]
+    def _shape_totals(self) -> np.ndarray:
+        """The sum of `_shapes` in each group, of shape (groups, classes)."""
+        if not self.smoothed:
+            return self.totals
+        # An empty cell's shape is 1 plus a multiple of its prior's square; the others differ from that.
+        squares, sizes = self.feature_prior**2 @ self._membership, self._membership.sum(axis=0)
+        empty = np.maximum(sizes, 1)[:, None] + np.outer(
+            squares, sampling_shapes(self.class_prior, np.zeros(1)) - 1
+        )
+        cells = self.counts.tocoo()
+        prior = self.feature_prior[cells.row] * self.class_prior[cells.col]
+        gains = sampling_shapes(cells.data + prior, cells.data) - sampling_shapes(prior, np.zeros(1))
+        return empty + coo_array((gains, (self.groups[cells.row], cells.col)), empty.shape).toarray()
 
-    @cached_property
-    def _total_cumulants(self) -> Cumulants:
-        widened = log_gamma_cumulants(self.totals + self._group_extra)
-        return widened._replace(mean=np.log(self.totals)) if self.extra else widened
+    def _shapes(self, features: np.ndarray) -> np.ndarray:
+        """Return the parameters (features, classes) of the Dirichlets that draws come from."""
+        cells = self.concentration(features)
+        return sampling_shapes(cells, self.counts[features].toarray()) if self.smoothed else cells
 
     def concentration(self, features: np.ndarray) -> np.ndarray:
         """Return the posterior's parameters, of shape (features, classes)."""
@@ -81,19 +92,28 @@ class Shares:
     def log_likelihood(self, entries: Entries) -> np.ndarray:
         """Return each row's sum of its entries times `log_mean`, of shape (rows, classes)."""
         matrix, features = entries
-        total = np.zeros((matrix.shape[0], len(self.class_prior)))
-        for block in self.blocks(len(features)):
-            total += matrix[:, block] @ self.log_mean(features[block])
-        return total
+        # An empty cell's log is a feature's term plus a class's, so only the counted cells cost anything.
+        gains = self.counts[features]
+        prior = (
+            np.repeat(self.feature_prior[features], np.diff(gains.indptr)) * self.class_prior[gains.indices]
+        )
+        gains.data = np.log1p(gains.data / prior)
+        total = (
+            matrix @ gains.toarray() if 8 * gains.nnz > np.prod(gains.shape) else (matrix @ gains).toarray()
+        )
+        total += (matrix @ np.log(self.feature_prior[features]))[:, None]
+        return total + (matrix @ self._membership[features]) @ np.log(self.class_prior / self.totals)
 
     def cumulants(self, entries: Entries) -> Cumulants:
         """Return the cumulants (rows, classes) of each row's sum of its entries times log shares."""
         matrix, features = entries
         mass = (matrix @ self._membership[features]).toarray()
-        sums = [-(mass ** (order + 1)) @ part for order, part in enumerate(self._total_cumulants)]
+        whole = log_gamma_cumulants(self._shape_totals, self.totals if self.smoothed else None)
+        sums = [-(mass ** (order + 1)) @ part for order, part in enumerate(whole)]
         for block in self.blocks(len(features)):
-            weights, shapes = matrix[:, block], self.concentration(features[block])
-            for order, part in enumerate(log_gamma_cumulants(shapes, self.extra)):
+            weights, shapes = matrix[:, block], self._shapes(features[block])
+            center = self.concentration(features[block]) if self.smoothed else None
+            for order, part in enumerate(log_gamma_cumulants(shapes, center)):
                 sums[order] += weights.power(order + 1) @ part
         return Cumulants(*sums)
 
@@ -105,12 +125,12 @@ class Shares:
         """
         from scipy.special import digamma
 
-        own = keyed_log_gammas(key, keys[features], self.concentration(features) + self.extra, n_draws)
+        own = keyed_log_gammas(key, keys[features], self._shapes(features), n_draws)
         for group in np.unique(self.groups[features]).tolist():
             own[self.groups[features] == group] -= self._log_normalisers(key, keys, group, n_draws)
-        if self.extra:
-            totals = (self.totals + self._group_extra)[self.groups[features]]
-            means = digamma(self.concentration(features) + self.extra) - digamma(totals)
+        if self.smoothed:
+            totals = self._shape_totals[self.groups[features]]
+            means = digamma(self._shapes(features)) - digamma(totals)
             own += (self.log_mean(features) - means)[:, None]
         return own
 
@@ -119,9 +139,9 @@ class Shares:
 
         members = np.flatnonzero(self.groups == group)
         head = members[np.argsort(-self.counts[members].sum(axis=1), kind="stable")[:_EXACT_FEATURES]]
-        shapes, streams = self.concentration(head) + self.extra, keys[head]
+        shapes, streams = self._shapes(head), keys[head]
         if len(head) < len(members):
-            rest = self.totals[group] + self._group_extra[group] - shapes.sum(axis=0)
+            rest = self._shape_totals[group] - shapes.sum(axis=0)
             shapes, streams = np.vstack([shapes, rest]), np.append(streams, ~streams[0])
         total = np.full((n_draws, shapes.shape[1]), -np.inf)
         for rows in batches(len(streams), _BLOCK_CELLS // total.size):

@@ -17,9 +17,12 @@ from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import single_threaded_blas
 
 # Rows beyond these limits, on rows and on rows x classes, barely move so few weights.
-_MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 2000, 30_000, 1_000_000
+_MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 500, 30_000, 1_000_000
 _MAX_LABEL_NOISE = 0.1  # a higher rate would stand in for weak evidence
-_NOISE_STREAM = 2006
+_PRIOR_OUTLIERS = 2.0  # random labels assumed before any row; one of two would be wrong
+_NOISE_STREAM, _SHARPNESS_STREAM = 2006, 2010
+# Where the search stops, in posterior sds: within a hundredth of a nat, or too near for row order to show.
+_ROUGH, _FINE = 0.05, 1e-5
 _TUPLES = ("prior_weight", "scale", "power", "offset")
 # Normal priors on a source's log prior_weight, log scale and power, and on an offset. They are centred on
 # Bayes' rule, but with evidence that grows as the root of the number of pieces.
@@ -57,7 +60,9 @@ class Tempering:
     loss : float
         The mean log loss on the leave-one-out scores, for choosing between models; 0 if there were none.
     n_outliers : float
-        The first parameter of the Beta posterior of `label_noise`: random labels seen, plus one.
+        The first parameter of the Beta posterior of `label_noise`: random labels seen, plus those two.
+    sharpness_sd : float
+        The posterior sd of the log of a common factor on all the scores.
     """
 
     prior_weight: tuple[float, ...]
@@ -66,7 +71,8 @@ class Tempering:
     offset: tuple[float, ...]
     label_noise: float = 0.0
     loss: float = 0.0
-    n_outliers: float = 1.0
+    n_outliers: float = _PRIOR_OUTLIERS
+    sharpness_sd: float = 0.0
 
     @classmethod
     def identity(cls, n_classes: int, n_sources: int = 1) -> "Tempering":
@@ -106,6 +112,10 @@ class Tempering:
         others = self.n_outliers * (1.0 - self.label_noise) / self.label_noise
         return generator(seed, _NOISE_STREAM).beta(self.n_outliers, others, n_draws)
 
+    def sharpness_draws(self, seed: int, n_draws: int) -> np.ndarray:
+        """Return draws (draws,) of the common factor on the scores, whose median is 1."""
+        return generator(seed, _SHARPNESS_STREAM).lognormal(0.0, self.sharpness_sd, n_draws)
+
 
 def softmax(scores: np.ndarray, axis: int = -1) -> np.ndarray:
     """Turn unnormalised log probabilities into probabilities along `axis`."""
@@ -120,7 +130,7 @@ def fit_tempering(
     *,
     repeats: np.ndarray | None = None,
     outliers: bool = False,
-    max_rows: int = _MAX_ROWS,
+    rough: bool = False,
     start: Tempering | None = None,
 ) -> Tempering:
     """Find the most probable weights, given leave-one-out scores.
@@ -138,24 +148,28 @@ def fit_tempering(
         How many identical observations each row stands for.
     outliers : bool
         Whether to learn `label_noise` too. Otherwise a few mislabelled rows make every probability timid.
-    max_rows : int
-        Beyond this, an evenly spread sample of the rows is used.
+    rough : bool
+        Whether to stop early, with a loss that is good enough to compare models by.
     start : Tempering, optional
         A fit to similar scores, which saves steps.
     """
     n_classes = sources[0].log_likelihood.shape[1]
     repeats = np.ones(len(outcomes)) if repeats is None else repeats
-    rows = _sample_rows(sources, outcomes, min(max_rows, max(_MIN_ROWS, _MAX_CELLS // n_classes)))
-    problem, least = _Problem(sources, outcomes, repeats, rows), 2.0 / (float(repeats.sum()) + 2.0)
+    rows = _sample_rows(sources, outcomes, min(_MAX_ROWS, max(_MIN_ROWS, _MAX_CELLS // n_classes)))
+    problem, least = (
+        _Problem(sources, outcomes, repeats, rows),
+        _PRIOR_OUTLIERS / (float(repeats.sum()) + _PRIOR_OUTLIERS),
+    )
     point, noise = problem.prior_mean, least
+    tolerance = _ROUGH if rough else _FINE
     with single_threaded_blas():
         if start is None:  # from a poor start, label noise would excuse every error
-            point, _ = problem.minimise(point, 0.0, (0.0, 0.0))
+            point, _ = problem.minimise(point, 0.0, (0.0, 0.0), _ROUGH if outliers else tolerance)
         else:
             weights = np.column_stack([np.log(start.prior_weight), np.log(start.scale), start.power])
             point, noise = np.r_[weights.ravel(), start.offset], start.label_noise
         if outliers:
-            point, noise = problem.minimise(point, noise, (least, max(least, _MAX_LABEL_NOISE)))
+            point, noise = problem.minimise(point, noise, (least, max(least, _MAX_LABEL_NOISE)), tolerance)
         found = problem.evaluate(point, noise)
     weights = point[:-n_classes].reshape(-1, 3)
     return Tempering(
@@ -165,7 +179,8 @@ def fit_tempering(
         offset=tuple(point[-n_classes:].tolist()),
         label_noise=noise,
         loss=float(found.losses @ problem.repeats / max(problem.repeats.sum(), 1.0)),
-        n_outliers=1.0 + problem.noise_information(found, noise) if outliers else 1.0,
+        n_outliers=_PRIOR_OUTLIERS + (problem.noise_information(found, noise) if outliers else 0.0),
+        sharpness_sd=problem.sharpness_sd(found),
     )
 
 
@@ -240,8 +255,13 @@ class _Problem:
         others, slope = (found.slopes * root).T, (found.outlier - noise) * root
         return float(np.sum((slope - others @ np.linalg.lstsq(others, slope)[0]) ** 2))
 
+    def sharpness_sd(self, found: _Evaluation) -> float:
+        """Return `Tempering.sharpness_sd`, from the Fisher information and the prior of a scale."""
+        slope = found.slopes[::3].sum(axis=0) + found.slopes[1::3].sum(axis=0)
+        return float((slope**2 @ self.repeats + _SOURCE_SDS[1] ** -2) ** -0.5)
+
     def minimise(
-        self, start: np.ndarray, noise: float, bounds: tuple[float, float]
+        self, start: np.ndarray, noise: float, bounds: tuple[float, float], tolerance: float
     ) -> tuple[np.ndarray, float]:
         """Run L-BFGS in coordinates whitened by the empirical Fisher information, which saves most steps."""
         from scipy.optimize import minimize
@@ -263,6 +283,5 @@ class _Problem:
             return value, np.r_[gradient[:split] @ root, sds * gradient[split:], unit * by_rate]
 
         limits = [(None, None)] * len(start) + [tuple(np.subtract(bounds, noise) / (unit or 1.0))]
-        # The gradient is in posterior sds here, so this stops too near the optimum for row order to show.
-        options = {"gtol": 1e-5, "ftol": 1e-15, "maxcor": 30}
+        options = {"gtol": tolerance, "ftol": 1e-15, "maxcor": 30}
         return moved(minimize(objective, np.zeros(len(limits)), jac=True, bounds=limits, options=options).x)

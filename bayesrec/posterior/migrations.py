@@ -86,6 +86,7 @@ def _profile_events(snapshot: Snapshot) -> None:
 def _label_noise(snapshot: Snapshot) -> None:
     if tempering := snapshot.header["tempering"]:
         tempering["label_noise"] = tempering.pop("doubt")
+        tempering["n_outliers"] = tempering.get("n_outliers", 1.0) + 1.0  # the prior had one, not two
 
 
 # The format that brought the change, the kind of fit, and the function that edits an older snapshot.

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import softmax
+from scipy.special import logit, softmax
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import CategoricalNB, MultinomialNB
@@ -118,6 +118,22 @@ def test_intervals_cover_a_refit_at_the_ceiling_and_below_it():
     is_long = np.array([len(text.split()) == 60 for text in new])
     assert np.mean(covered, axis=0)[is_long].mean() > 0.85
     assert np.mean(covered, axis=0)[~is_long].mean() > 0.85
+
+
+@pytest.mark.parametrize("alpha", [0.3, 30])
+def test_intervals_follow_the_counts_sampling_error_whatever_the_smoothing(alpha):
+    rng, words = np.random.default_rng(0), np.array([f"w{number}" for number in range(500)])
+    shares = rng.lognormal(0, 0.4, (2, 500)) / np.arange(1, 501)
+
+    def simulate(n_texts):
+        topics = rng.integers(2, size=n_texts)
+        return [" ".join(rng.choice(words, 8, p=shares[t] / shares[t].sum())) for t in topics], topics
+
+    new, model = simulate(200)[0], br.TextNaiveBayes(alpha, ngrams=1)
+    fits = [model.fit(*simulate(1000), random_seed=0) for _ in range(6)]
+    between = np.std([logit(fit.predict_proba(new)[1]) for fit in fits], axis=0, ddof=1)
+    stated = [np.diff(logit(fit.predict(new)[["lower", "upper"]])) / 3.2 for fit in fits]
+    assert 0.7 < between.mean() / np.mean(stated) < 1.4
 
 
 def test_textbook_intervals_are_those_of_the_dirichlet_posterior():

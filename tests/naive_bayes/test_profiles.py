@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy.special import logit
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 
@@ -94,8 +95,8 @@ def test_textbook_pages_that_round_to_one_are_ordered_by_log_odds(by):
     assert table["item"].tolist() == [400, 300, 200]
 
 
-@pytest.mark.parametrize(("n_opened", "least_coverage"), [(3, 0.68), (20, 0.85)])
-def test_intervals_and_p_top_hold_against_a_far_longer_history(n_opened, least_coverage):
+@pytest.mark.parametrize("n_opened", [3, 20])
+def test_intervals_say_how_far_another_history_would_move_the_log_odds(n_opened):
     rng, words = np.random.default_rng(0), np.array([f"w{number}" for number in range(1500)])
     topics = np.arange(3000) % 6
     zipf = 1 / np.arange(1.0, 1501)
@@ -109,13 +110,10 @@ def test_intervals_and_p_top_hold_against_a_far_longer_history(n_opened, least_c
         events = pd.DataFrame({"user": np.repeat(range(18), n_pages), "item": np.ravel(read)})
         return br.InterestProfiles().fit(events, pages, random_seed=0)
 
-    short, long = fit_on(n_opened), fit_on(400)
-    lists = short.recommend(candidates=offered)
-    for table in lists, short.predict([(user, item) for user in range(18) for item in offered[:30]]):
-        later = long.predict(table[["user", "item"]])["expected"]
-        assert later.between(table["lower"], table["upper"]).mean() > least_coverage
-    stayed = lists.merge(long.recommend(candidates=offered, uncertainty=False), on=["user", "item"])
-    assert lists["p_top"].mean() < len(stayed) / len(lists) + 0.03
+    pairs = [(user, item) for user in range(18) for item in offered[:30]]
+    first, second = (logit(fit_on(n_opened).predict(pairs)[["expected", "lower", "upper"]]) for _ in range(2))
+    sds = np.hypot(*((half["upper"] - half["lower"]) / 3.2 for half in (first, second)))
+    assert 0.7 < ((first["expected"] - second["expected"]) / sds).std() < 1.4
 
 
 @each_model

@@ -106,11 +106,16 @@ class Catalogue:
         shared = scoring[:, used] @ (held[:, used].toarray() / contrast.like[used]).T
         return shared - np.outer(scoring @ np.ones(len(terms)), opened.sum(axis=1) / contrast.like_total)
 
-    def unseen_share(self, history: History) -> float:
-        """Estimate the share of the next opened page's terms that no opened page has (Good, 1953)."""
-        pages_with = np.unique(self.scoring[history.pages].indices, return_counts=True)[1]
-        once = ((pages_with == 1).sum() + 1.0) / (pages_with.sum() + 1.0)
-        return float((len(history.pages) * once + 1.0) / (len(history.pages) + 1.0))
+    def unseen_variances(self, history: History) -> np.ndarray:
+        """Return the variance of each term's log share in like from its missing in these pages by chance.
+
+        Another history as long would hold as many new terms as this one has terms in one page only (Good,
+        1953). They fall on the unseen terms by their frequency, and each would move as an empty cell does.
+        """
+        pages_with = np.bincount(self.matrix[history.pages].indices, minlength=len(self.prior))
+        unseen = np.where(pages_with == 0, self.frequency, 0.0)
+        rates = (np.count_nonzero(pages_with == 1) + 1.0) * unseen / max(unseen.sum(), 1.0)
+        return np.exp(-rates) * -np.expm1(-rates) * np.log1p(1.0 / self.prior) ** 2
 
     def tempering(self, histories: list[History]) -> Tempering:
         """Learn to tell opened pages, each left out in turn, from unopened ones at even odds."""

@@ -12,8 +12,14 @@ from bayesrec.data.ratings import group_rows
 from bayesrec.data.readers import read_pairs
 from bayesrec.data.scale import Scale
 from bayesrec.naive_bayes.dirichlet import draw_log_shares
-from bayesrec.naive_bayes.moments import interval_of, log_share_cumulants, stratified_normals
-from bayesrec.naive_bayes.profiles.catalogue import Catalogue, Contrast, History
+from bayesrec.naive_bayes.moments import (
+    interval_of,
+    log_gamma_cumulants,
+    log_share_cumulants,
+    sampling_shapes,
+    stratified_normals,
+)
+from bayesrec.naive_bayes.profiles.catalogue import Catalogue, History
 from bayesrec.naive_bayes.shares import keyed_log_gammas
 from bayesrec.naive_bayes.tempering import Tempering
 from bayesrec.naive_bayes.tokens import as_texts
@@ -36,9 +42,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _LIKE_SCALE = Scale(0.0, 1.0, (0.0, 1.0))
-_WEIGHT_STREAM, _APPEAL_STREAM, _SHARE_STREAM = 2004, 2005, 2007
+_WEIGHT_STREAM, _UNSEEN_STREAM, _SHARE_STREAM = 2004, 2005, 2007
 _UNIFORM_VARIANCE = np.pi**2 / 3  # of the log odds of a uniformly distributed probability
-_LEAST_SEEN = 0.1  # one page repeats no term
 
 type Drawer = Callable[[slice], np.ndarray]  # from chosen draws to log odds (draws, pages)
 
@@ -151,8 +156,8 @@ class ProfilePosterior(Recommender):
             log_ratio = catalogue.contrast(history, terms, own_page=False).log_ratio
             expected = self._probability(self._tempered(history, scoring @ log_ratio) * known)
             if self.model.calibrate:
-                appeal = self._appeal_of(matrix.astype(np.uint64) @ catalogue.features.keys[terms])
-                drawer = self._reweighted(code, terms, scoring, known, appeal, own_page=False)
+                normals = self._unseen_of(matrix.astype(np.uint64) @ catalogue.features.keys[terms])
+                drawer = self._reweighted(code, terms, scoring, known, normals, own_page=False)
             else:
                 drawer = self._from_dirichlets(code, terms, scoring, known)
             draws = self._probability(drawer(ALL_DRAWS).T.astype(float), self._label_noise)
@@ -170,7 +175,7 @@ class ProfilePosterior(Recommender):
         The weight is the log of the word's share in like over that in dislike. No events give no rows.
         """
         interval, n, catalogue = Interval(ci_prob, ci_kind), require_count("n", n), self.catalogue
-        known, extra = self.seen.users, float(self.model.calibrate)
+        known = self.seen.users
         codes, labels = distinct_ids(known, known.labels if users is None else users)
         owners, chosen, numbers = [], [np.zeros(0, np.int64)], [np.zeros((3, 0))]
         for position, code in enumerate(codes):
@@ -178,8 +183,13 @@ class ProfilePosterior(Recommender):
             terms = np.unique(catalogue.matrix[history.pages].indices)
             found = catalogue.contrast(history, terms, own_page=False)
             best = np.argsort(-found.log_ratio, kind="stable")[:n]
-            like = log_share_cumulants(found.like[best], found.like_total, extra)
-            ratio = like.plus(log_share_cumulants(found.dislike[best], found.dislike_total, extra), -1.0)
+            if self.model.calibrate:  # the catalogue is all there is of dislike, so only like is a sample
+                cells = found.like[best]
+                shapes = sampling_shapes(cells, cells - catalogue.prior[terms[best]])
+                ratio = log_gamma_cumulants(shapes, np.exp(found.log_ratio[best]))
+            else:
+                like = log_share_cumulants(found.like[best], found.like_total)
+                ratio = like.plus(log_share_cumulants(found.dislike[best], found.dislike_total), -1.0)
             owners += [position] * len(best)
             chosen.append(terms[best])
             numbers.append(np.vstack([found.log_ratio[best], *interval_of(ratio, interval, self.run.total)]))
@@ -196,10 +206,12 @@ class ProfilePosterior(Recommender):
         if not self.model.calibrate:
             return self._from_dirichlets(user, catalogue.terms, scoring, known)
         if is_whole:
-            appeal = self._appeal
+            normals = self._unseen
         else:
-            appeal = self._appeal_of(np.where(known, self._page_keys[items * known], items.astype(np.uint64)))
-        return self._reweighted(user, catalogue.terms, scoring, known, appeal, own_page=True)
+            normals = self._unseen_of(
+                np.where(known, self._page_keys[items * known], items.astype(np.uint64))
+            )
+        return self._reweighted(user, catalogue.terms, scoring, known, normals, own_page=True)
 
     def _from_dirichlets(self, user: int, terms: np.ndarray, scoring: Any, known: np.ndarray) -> Drawer:
         history, catalogue = self.history(user), self.catalogue
@@ -219,7 +231,7 @@ class ProfilePosterior(Recommender):
         return log_odds
 
     def _reweighted(
-        self, user: int, terms: np.ndarray, scoring: Any, known: Any, appeal: np.ndarray, own_page: bool
+        self, user: int, terms: np.ndarray, scoring: Any, known: Any, normals: np.ndarray, own_page: bool
     ) -> Drawer:
         history, catalogue = self.history(user), self.catalogue
         contrast = catalogue.contrast(history, terms, own_page)
@@ -227,21 +239,17 @@ class ProfilePosterior(Recommender):
         weight = self.tempering.likelihood_weight(np.array(len(history.pages)))
         slopes = np.float32(catalogue.influence(history, contrast, terms, scoring).T * (weight * known))
         shifts = self._shifts(user, history).astype(np.float32)
-        sd = self._appeal_sd(history, contrast if own_page else catalogue.contrast(history, catalogue.terms))
+        unseen = weight**2 * (scoring.power(2) @ catalogue.unseen_variances(history)[terms])
+        sds = np.sqrt(np.where(known & (len(history.pages) > 0), unseen, _UNIFORM_VARIANCE), dtype=np.float32)
 
         def log_odds(draws: slice) -> np.ndarray:
             total = shifts[draws] @ slopes
             total += center
-            total += sd * appeal[draws]
+            total += sds * normals[draws]
+            total *= self._sharpness[draws, None]
             return total
 
         return log_odds
-
-    def _appeal_sd(self, history: History, contrast: Contrast) -> float:
-        """Return how far unseen words could move log odds: the more the seen ones tell, the further."""
-        unseen = self.catalogue.unseen_share(history)
-        told = self._tempered(history, self.catalogue.scoring @ contrast.log_ratio).var()
-        return float(np.sqrt(unseen * (_UNIFORM_VARIANCE + told / max(1.0 - unseen, _LEAST_SEEN))))
 
     def _tempered(self, history: History, scores: np.ndarray) -> np.ndarray:
         if len(history.pages) == 0:
@@ -260,17 +268,21 @@ class ProfilePosterior(Recommender):
         return pd.util.hash_array(self.seen.items.texts.to_numpy())
 
     @cached_property
-    def _appeal(self) -> np.ndarray:
-        return self._appeal_of(self._page_keys)
+    def _unseen(self) -> np.ndarray:
+        return self._unseen_of(self._page_keys)
 
-    def _appeal_of(self, streams: np.ndarray) -> np.ndarray:
+    def _unseen_of(self, streams: np.ndarray) -> np.ndarray:
         """Return the normal quantiles in each stream's own order, so that no page's interval is lucky."""
         quantiles = stratified_normals(0, 1, self.run.total)[0].astype(np.float32)
-        return _keyed_shuffles(stream_key(self.run.seed, _APPEAL_STREAM), streams, quantiles)
+        return _keyed_shuffles(stream_key(self.run.seed, _UNSEEN_STREAM), streams, quantiles)
 
     @cached_property
     def _label_noise(self) -> np.ndarray:
         return self.tempering.label_noise_draws(self.run.seed, self.run.total)
+
+    @cached_property
+    def _sharpness(self) -> np.ndarray:
+        return self.tempering.sharpness_draws(self.run.seed, self.run.total).astype(np.float32)
 
     def _probability(self, log_odds: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
         from scipy.special import expit
