@@ -15,6 +15,7 @@ _HOMES = {
     "FactorPriors": "factor.priors",
     "InputError": "errors",
     "Ratings": "data.ratings",
+    "check_intervals": "evaluation",
     "compare": "evaluation",
     "cross_validate": "evaluation",
     "evaluate": "evaluation",

@@ -31,7 +31,7 @@ def corpora() -> dict[str, pd.DataFrame]:
 
 
 def standardised(first: pd.DataFrame, second: pd.DataFrame, column: str, flipped: np.ndarray) -> np.ndarray:
-    """Return the differences in log odds over their stated sd. Where `flipped`, the second is of the rival."""
+    """Return the differences in log odds over their stated sd. `flipped` rows name rival labels."""
     variance = sum(((logit(half["upper"]) - logit(half["lower"])) / WIDTH) ** 2 for half in (first, second))
     return np.array(
         (logit(first[column]) - np.where(flipped, -1, 1) * logit(second[column])) / np.sqrt(variance)
@@ -84,10 +84,8 @@ def main() -> None:
         for study, results in studies.items():
             ratios = " ".join(f"{np.sqrt(np.mean(found**2)):.2f}" for found, _ in results)
             pooled = np.concatenate([found for found, _ in results]).std()
-            print(
-                f"{name:9}{study:20}{ratios}   pooled sd {pooled:.2f}   width {np.mean([width for _, width in results]):.2f}",
-                flush=True,
-            )
+            width = np.mean([width for _, width in results])
+            print(f"{name:9}{study:20}{ratios}   pooled sd {pooled:.2f}   width {width:.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ for _function in (
     texts.classify,
     texts.profiles,
     checking.evaluate,
+    checking.check_intervals,
     checking.report,
 ):
     app.command(cls=SectionedHelp)(as_command(_function))

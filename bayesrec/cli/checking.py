@@ -1,4 +1,4 @@
-"""The commands evaluate and report."""
+"""The commands evaluate, check-intervals and report."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -103,6 +103,31 @@ def evaluate(
     with source.fitted() as (fit, _, _):
         table = bayesrec.evaluate(fit, test, **scoring, random_seed=running.seed or 0)
         show(table.reset_index(), output, legend, decimals=4)
+
+
+def check_intervals(
+    file: RatingsOrFit,
+    *,
+    output: Output,
+    intervals: Intervals,
+    modelling: Modelling,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """Check whether a fit of half the ratings anticipates the fit of all."""
+    source = Source.opened(file, reading, modelling, running)
+    if source.saved is not None or modelling.checkpoint:
+        raise InputError(
+            "check-intervals fits a ratings file twice, so it can't take a saved fit or --checkpoint."
+        )
+    note(f"Fitting half of {len(source.ratings):,} ratings, and then all of them.")
+    with models.connected(running.scheduler) as client:
+        keywords = (
+            source.keywords | models.on_cluster(source.model.fit, client) | dataclasses.asdict(intervals)
+        )
+        table = bayesrec.check_intervals(source.model, source.ratings, **keywords)
+    legend = f"coverage should be near {table.attrs['ci_prob']:g}. A ratio well above 1 says the model is too sure."
+    show(table.reset_index(), output, legend, decimals=3)
 
 
 def report(

@@ -94,6 +94,7 @@ def outcomes(fit: RatingFit, test: Ratings, like_threshold: float | None = None)
     def score(pairs: Pairs, rows: np.ndarray) -> Columns:
         expected, predictive, _ = fit.forecast(pairs)
         columns = judged(expected, predictive, test.values[rows])
+        columns["rating_sd"] = fit.rating_sds(pairs, predictive)
         return columns if like_threshold is None else columns | like_chances(predictive, like_threshold)
 
     return fit.by_pair(score, coded_pairs(fit, test))

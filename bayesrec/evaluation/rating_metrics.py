@@ -17,6 +17,7 @@ def rating_metrics(scores: Columns, users: np.ndarray) -> dict[str, Estimate]:
     metrics = {
         "rmse": root_mean_square(distance, users),
         "mae": clustered_mean(distance, users),
+        "bias": clustered_mean(scores["error"], users),
         "log_loss": clustered_mean(scores["log_loss"], users),
         "crps": clustered_mean(scores["crps"], users),
         "coverage_50": clustered_mean(covered(scores, 0.5), users),

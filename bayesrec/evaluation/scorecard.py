@@ -59,7 +59,7 @@ def evaluate(
     Returns
     -------
     DataFrame
-        A row per metric: ``rmse, mae, log_loss, crps, coverage_50, coverage_90, error_ordering, ndcg,
+        A row per metric: ``rmse, mae, bias, log_loss, crps, coverage_50, coverage_90, error_ordering, ndcg,
         precision, recall, catalogue_coverage``. Columns: ``value``; ``se``, clustered by user; ``n``, the
         ratings or lists scored; ``mean_baseline``; ``popularity_baseline``; ``users_scored``; and
         ``users_skipped``, who liked no test item and so can't judge a list.

@@ -103,7 +103,7 @@ def interval_of(values: Cumulants, interval: Interval, n_draws: int) -> tuple[np
 def probability_draws(
     scores: Cumulants, chosen: np.ndarray, normals: np.ndarray, sharpness: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield rows, and draws (rows, draws) of the softmax of `sharpness` x `scores` at the `chosen` classes."""
+    """Yield rows, and draws (rows, draws) of softmax(`sharpness` x `scores`) at the `chosen` classes."""
     leads = scores.mean - np.take_along_axis(scores.mean, chosen[:, None], axis=1)
     leads, sd, skew = (np.ascontiguousarray(part, np.float32) for part in (leads, *_shape_of(scores)))
     n_draws = len(sharpness)

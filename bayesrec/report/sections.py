@@ -22,6 +22,7 @@ from bayesrec.report.titles import titled
 _METRICS = {
     "rmse": ("RMSE", "lower is better"),
     "mae": ("MAE", "lower is better"),
+    "bias": ("Bias", "predicted less actual; should be near 0"),
     "log_loss": ("Log loss", "lower is better"),
     "crps": ("CRPS", "lower is better"),
     "coverage_50": ("50% coverage", "ideally 0.5"),

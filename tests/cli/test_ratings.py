@@ -172,3 +172,9 @@ def test_demo(cli):
     assert max(map(len, result.out.splitlines())) <= 80
     coverage = next(line for line in result.out.splitlines() if line.startswith("coverage_90"))
     assert float(coverage.split()[1]) == pytest.approx(0.9, abs=0.02)
+
+
+def test_check_intervals_prints_the_functions_table(cli, fit):
+    rows = cli("check-intervals ratings.csv --model naive-bayes --seed 0 --format json").rows
+    wanted = br.check_intervals(br.NaiveBayesCF(), br.read_ratings("ratings.csv"))
+    assert [row["coverage"] for row in rows] == pytest.approx(wanted["coverage"].tolist())

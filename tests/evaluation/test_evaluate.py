@@ -26,6 +26,7 @@ def test_rating_metrics_equal_scikit_learns(name, split):
     reached = truth[:, None] <= np.arange(1, 6)
     wanted = {
         "rmse": metrics.root_mean_squared_error(truth, predicted["expected"]),
+        "bias": np.mean(predicted["expected"] - truth),
         "mae": metrics.mean_absolute_error(truth, predicted["expected"]),
         "log_loss": -np.log(probabilities[np.arange(len(truth)), truth.astype(int) - 1]).mean(),
         "crps": ((probabilities.cumsum(axis=1) - reached) ** 2).sum(axis=1).mean(),

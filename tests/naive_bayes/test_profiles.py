@@ -34,7 +34,7 @@ def test_lists_hold_unopened_pages_of_the_customers_topic(fit):
     lists = fit.recommend(n=1).set_index("user")
     assert lists["item"].to_dict() == {"ann": "cup", 7: "map"}
     assert lists["expected"].between(lists["lower"], lists["upper"]).all()
-    assert (lists["lower"] < 0.5).all() and lists["known_item"].all()
+    assert (lists["upper"] - lists["lower"] > 0.25).all() and lists["known_item"].all()
     assert set(fit.recommend("ann", n=9)["item"]) == {"cup", "boot", "tent", "map"}
 
 

@@ -28,12 +28,13 @@ def test_recovers_the_weights_behind_the_data():
         assert found.likelihood_weight(50, source) == pytest.approx(TRUTH.likelihood_weight(50, source), 0.06)
 
 
-def test_the_order_of_rows_changes_nothing_even_in_a_sample():
+def test_the_order_of_rows_changes_nothing_even_in_a_sample(monkeypatch):
+    monkeypatch.setattr("bayesrec.naive_bayes.tempering._MAX_ROWS", 500)
     sources, outcomes = simulate(3000)
     order = np.random.default_rng(1).permutation(3000)
     shuffled = [Evidence(*(part[order] for part in source)) for source in sources]
-    first = fit_tempering(sources, outcomes, max_rows=500)
-    second = fit_tempering(shuffled, outcomes[order], max_rows=500)
+    first = fit_tempering(sources, outcomes)
+    second = fit_tempering(shuffled, outcomes[order])
     np.testing.assert_allclose(first.probabilities(sources), second.probabilities(sources), atol=1e-10)
 
 
