@@ -24,7 +24,7 @@ _HOMES = {
     "read_events": "data.readers",
     "read_features": "data.readers",
     "read_ratings": "data.ratings",
-    "tokenize": "naive_bayes.tokens",
+    "tokenize": "data.tokens",
     "write_report": "report.page",
 }
 _MODULES = {"datasets": "data.datasets", "plots": "report.plots"}

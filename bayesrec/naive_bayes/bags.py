@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from scipy.sparse import csc_array
 
 from bayesrec.data.ids import Ids, quote_some
+from bayesrec.data.tokens import Tokenizer, an_occurrence, as_texts, tokenize_all
 from bayesrec.errors import InputError
-from bayesrec.naive_bayes.tokens import Tokenizer, an_occurrence, as_texts, tokenize_all
 from bayesrec.runtime.streams import branch
 from bayesrec.runtime.workers import batches
 

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from bayesrec.data.tokens import Tokenizer
 from bayesrec.naive_bayes.text import TextNaiveBayes
-from bayesrec.naive_bayes.tokens import Tokenizer
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):

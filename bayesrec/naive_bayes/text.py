@@ -4,10 +4,10 @@ import dataclasses
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from bayesrec.data.tokens import Tokenizer
 from bayesrec.errors import InputError
 from bayesrec.naive_bayes.bags import TermEncoder
 from bayesrec.naive_bayes.classifier import Classifier, ClassifierFit
-from bayesrec.naive_bayes.tokens import Tokenizer
 from bayesrec.posterior.model import Model
 from bayesrec.posterior.storage import Snapshot
 from bayesrec.runtime.limits import require_choice

@@ -81,7 +81,7 @@ def read_texts(
     where = table.locate(["text"], ["label"], {"text": text, "label": label})
     frame = pd.DataFrame({"text": to_texts(table, where["text"])})
     if "label" in where and (to_texts(table, where["label"]) != "").any():
-        frame["label"] = id_column(table, where["label"], "label")
+        frame["label"] = id_column(table, where["label"], "label").to_numpy()
     table.report(where)
     return frame
 

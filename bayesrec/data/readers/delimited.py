@@ -1,9 +1,11 @@
 """Delimited text, which Arrow parses. The first lines settle the delimiter and the heading."""
 
+import codecs
 import csv
 import io
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -16,16 +18,17 @@ from bayesrec.data.readers.heading import HEAD_ROWS, MAX_TITLE_ROWS, Heading, na
 from bayesrec.errors import InputError, Keyword
 
 _UNIT = "\x1f"  # the unit separator stands in for "::", since Arrow's delimiter is one character
-_SHORT_CELL = 9  # bytes: cells shorter than this on average repeat, so they are stored once
 _HEAD_BYTES = 2**22  # enough for the header of a grid of 100,000 items
 
 
 def read_delimited(
     file: File, encoding: str, is_prose: bool, heading_of: Callable[..., Heading]
-) -> tuple[pa.Table, Heading, str]:
+) -> tuple[list[pa.ChunkedArray], Heading, str]:
     """Return the cells below the heading as text, with one row for each of the file's, and the delimiter."""
     csv.field_size_limit(2**31 - 1)  # a page's text can exceed the default
-    text = file.content if encoding == "utf-8" and file.content.isascii() else file.text(encoding).encode()
+    text = file.content.removeprefix(codecs.BOM_UTF8)
+    if encoding != "utf-8" or not _is_utf8(text):
+        text = file.text(encoding).encode()
     if text[:512].count(0) > 2:
         cause = f"{file.name}: this is not {encoding} text. Save it as CSV, xlsx or Parquet, or try "
         raise InputError(cause, Keyword("encoding", "utf-16"), ".")
@@ -55,11 +58,9 @@ def read_delimited(
             'Close it, and write any quote inside the cell as "".'
         )
     if quoted and f'{delimiter} "'.encode() in text:  # Arrow sees no quote after a space
-        unquoted = (
-            pc.replace_substring_regex(one.cast(pa.string()), '^ +"(.*)" *$', r"\1") for one in cells.columns
-        )
-        cells = pa.table(list(unquoted), cells.column_names)
-    return cells, heading, delimiter
+        unquoted = (pc.replace_substring_regex(one, '^ +"(.*)" *$', r"\1") for one in cells.columns)
+        return list(unquoted), heading, delimiter
+    return cells.columns, heading, delimiter
 
 
 def gather(rows: Iterable[tuple[int, list[str]]], width: int, source: str) -> pa.Table:
@@ -73,6 +74,14 @@ def gather(rows: Iterable[tuple[int, list[str]]], width: int, source: str) -> pa
             )
         fitted.append(row + [""] * (width - len(row)))
     return pa.table({str(at): pa.array([row[at] for row in fitted], pa.string()) for at in range(width)})
+
+
+def _is_utf8(text: bytes) -> bool:
+    """Check without making a copy."""
+    buffers = [None, pa.py_buffer(np.array([0, len(text)])), pa.py_buffer(text)]
+    with suppress(pa.ArrowInvalid):
+        return pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True) is None
+    return False
 
 
 def _head(text: bytes) -> list[str]:
@@ -125,13 +134,8 @@ def _quoting_fault(text: bytes, delimiter: str, lenient: bool = False) -> int | 
 def _parsed(
     text: bytes, source: str, delimiter: str, quoted: bool, heading: Heading, head: list[list[str]]
 ) -> pa.Table:
-    sample, ragged = head[heading.skip :], []
-    sizes = [sum(len(row[at]) for row in sample if row[at:]) for at in range(heading.width)]
-    coded = pa.dictionary(pa.int32(), pa.string())
-    types = {
-        str(at): coded if size < _SHORT_CELL * len(sample) else pa.string() for at, size in enumerate(sizes)
-    }
-    reading = pyarrow.csv.ReadOptions(column_names=list(types), block_size=2**24)
+    types, ragged = dict.fromkeys(map(str, range(heading.width)), pa.string()), []
+    reading = pyarrow.csv.ReadOptions(column_names=list(types), block_size=2**22)
     parsing = pyarrow.csv.ParseOptions(
         delimiter=delimiter, quote_char=quoted and '"', newlines_in_values=quoted, ignore_empty_lines=False
     )
@@ -147,6 +151,6 @@ def _parsed(
         parsing.invalid_row_handler = lambda row: ragged.append((row.number, row.text)) or "skip"  # type: ignore[func-returns-value]
     cells = pyarrow.csv.read_csv(body, reading, parsing, converting)
     rows = ((heading.skip + number, _rows([line], delimiter, quoted)[0]) for number, line in ragged)
-    cells = pa.concat_tables([cells, gather(rows, heading.width, source).cast(cells.schema)])
+    cells = pa.concat_tables([cells, gather(rows, heading.width, source)])
     is_ragged = np.isin(np.arange(len(cells)) + 1, [number for number, _ in ragged])
     return cells.take(is_ragged.argsort(kind="stable").argsort())

@@ -11,6 +11,7 @@ import pandas as pd
 from bayesrec.data.ratings import group_rows
 from bayesrec.data.readers import read_pairs
 from bayesrec.data.scale import Scale
+from bayesrec.data.tokens import as_texts
 from bayesrec.naive_bayes.dirichlet import draw_log_shares
 from bayesrec.naive_bayes.moments import (
     interval_of,
@@ -22,7 +23,6 @@ from bayesrec.naive_bayes.moments import (
 from bayesrec.naive_bayes.profiles.catalogue import Catalogue, History
 from bayesrec.naive_bayes.shares import keyed_log_gammas
 from bayesrec.naive_bayes.tempering import Tempering
-from bayesrec.naive_bayes.tokens import as_texts
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.ranking.eligibility import distinct_ids
 from bayesrec.ranking.pairs import Pairs

@@ -12,6 +12,7 @@ from scipy.sparse import vstack
 from bayesrec.data.ids import Ids, quote_some
 from bayesrec.data.ratings import pair_keys
 from bayesrec.data.readers import read_events
+from bayesrec.data.tokens import Tokenizer, as_texts
 from bayesrec.errors import DataWarning, InputError
 from bayesrec.naive_bayes.bags import Bags, Features, united
 from bayesrec.naive_bayes.counts import along, renumbered, sparse_from, sparse_group
@@ -20,7 +21,6 @@ from bayesrec.naive_bayes.profiles.catalogue import Catalogue, calibration_users
 from bayesrec.naive_bayes.profiles.fit import ProfilePosterior
 from bayesrec.naive_bayes.tempering import Tempering
 from bayesrec.naive_bayes.text import TextModel
-from bayesrec.naive_bayes.tokens import Tokenizer, as_texts
 from bayesrec.posterior.model import Run, Seed
 from bayesrec.posterior.storage import Snapshot
 from bayesrec.ranking.seen import Seen
