@@ -53,7 +53,7 @@ def matrix_multiply_rate() -> float:
 def sweep_operations(train: Any, rank: int) -> float:
     """Count half a Gram matrix for each neighbour summed, targets, scores and Cholesky factors."""
     shape, size = (train.n_users, train.n_items), rank + 1
-    summed = sum(int(side.segments[:, 1].sum()) for side in Design.of(train).batches.values())
+    summed = sum(int(side.batches.segments[:, 1].sum()) for side in Design.of(train).regressions.values())
     return summed * size * (size + 1) + 6 * len(train) * size + sum(shape) * size**3 / 3
 
 

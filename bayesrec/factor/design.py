@@ -1,7 +1,9 @@
 """The ratings that a chain conditions on, arranged for the kernels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +13,8 @@ from bayesrec.data.ratings import Ratings, group_rows
 from bayesrec.factor.kernels.batches import Batches
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime.stacks import WIDEST_STACK
+
+_BLOCK = 2**22  # ratings
 
 
 class Side(NamedTuple):
@@ -25,6 +29,17 @@ class Side(NamedTuple):
     def free(self) -> np.ndarray:
         """The codes of those that are redrawn."""
         return self.codes[: self.n_free]
+
+
+class Regressions(NamedTuple):
+    """One side's `batches`, whose neighbours are the other side's rows `sources` with the `roots` of weights.
+
+    With weights, a row is listed once for each distinct weight, so that one Gram kernel serves all data.
+    """
+
+    batches: Batches
+    sources: Any
+    roots: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,16 +131,55 @@ class Design:
         return padded
 
     @cached_property
-    def batches(self) -> dict[str, Batches]:
-        """Each side's free rows, with their neighbours on the other side."""
+    def weights(self) -> np.ndarray:
+        """What each rating counts for, padded; empty if all count alike."""
+        weights = self.ratings.weights
+        return np.empty(0, np.float32) if weights is None else self.padded(weights[self.rows])
+
+    @cached_property
+    def user_counts(self) -> np.ndarray:
+        """The weight of each user's ratings."""
+        return (
+            np.add.reduceat(self.weights, self.starts[:-1], dtype=float)
+            if len(self.weights)
+            else np.diff(self.starts) * 1.0
+        )
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield spans of whole users' ratings and each rating's user, which keeps temporary arrays small."""
+        cuts = np.unique(
+            np.r_[np.searchsorted(self.starts, range(0, len(self), _BLOCK)), len(self.starts) - 1]
+        )
+        for first, last in pairwise(cuts):
+            users = np.arange(first, last, dtype=np.int32).repeat(np.diff(self.starts[first : last + 1]))
+            yield slice(self.starts[first], self.starts[last]), users
+
+    @cached_property
+    def regressions(self) -> dict[str, Regressions]:
+        """What each side's free rows are regressed on."""
         n_users, n_items = (len(side.codes) * self.n_copies for side in (self.users, self.items))
-        starts = self.starts[: self.users.n_free * self.n_copies + 1]
-        found = {"users": Batches.of(starts, self.item_of, np.arange(len(self), dtype=np.int32), n_items)}
+        starts, positions = (
+            self.starts[: self.users.n_free * self.n_copies + 1],
+            np.arange(len(self), dtype=np.int32),
+        )
+        found = {"users": self._regressions(starts, self.item_of, positions, n_items)}
         if self.items.n_free:
             starts, positions = group_rows(self.item_of, n_items)
             starts = starts[: self.items.n_free * self.n_copies + 1]
-            found["items"] = Batches.of(starts, self.user_of[positions], positions, n_users)
+            found["items"] = self._regressions(starts, self.user_of[positions], positions, n_users)
         return found
+
+    def _regressions(
+        self, starts: np.ndarray, neighbours: np.ndarray, positions: np.ndarray, count: int
+    ) -> Regressions:
+        if len(self.weights) == 0:
+            return Regressions(Batches.of(starts, neighbours, positions, count), slice(None), np.float32(1))
+        keys = (neighbours.astype(np.int64) << 32) | self.weights[positions].view(np.int32)
+        keys, neighbours = np.unique(keys, return_inverse=True)
+        roots = np.sqrt(keys.astype(np.int32).view(np.float32))
+        return Regressions(
+            Batches.of(starts, neighbours.astype(np.int32), positions, len(keys)), keys >> 32, roots
+        )
 
 
 def _numbered(codes: np.ndarray, is_free: np.ndarray) -> tuple[Side, np.ndarray]:

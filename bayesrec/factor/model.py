@@ -36,6 +36,8 @@ class MatrixFactorization(FactorModel):
     day_effect : bool
         Whether, given times, a user's ratings on one day share an effect, and those of one session another.
     priors : FactorPriors
+    drift : bool
+        Whether, with day effects, a user's level also wanders from day to day.
 
     Examples
     --------
@@ -49,6 +51,7 @@ class MatrixFactorization(FactorModel):
     pattern_rank: int | None = None
     day_effect: bool = True
     priors: FactorPriors = field(default_factory=FactorPriors)
+    drift: bool = True
 
     def __post_init__(self) -> None:
         if self.rank is not None:
@@ -58,6 +61,7 @@ class MatrixFactorization(FactorModel):
         require_choice("likelihood", self.likelihood, ("auto", "ordinal", "gaussian"))
         require_choice("user_noise", self.user_noise, (True, False))
         require_choice("day_effect", self.day_effect, (True, False))
+        require_choice("drift", self.drift, (True, False))
         object.__setattr__(self, "priors", FactorPriors.of(self.priors))
 
     @staticmethod
@@ -123,4 +127,8 @@ class MatrixFactorization(FactorModel):
             if self.day_effect
             else "none"
         )
+        if self.day_effect and self.drift:
+            lines["drift"] = (
+                f"a random walk in each user's level, sd a month ~ HalfNormal({priors.drift_sd:g})"
+            )
         return lines

@@ -33,6 +33,12 @@ class Part:
         draws = {name: trace[name] for name in trace.names if name.startswith(f"{self.name}_")}
         return replace(self, draws=draws) if draws else None
 
+    def started_from(self, old: Any, codes: dict[str, np.ndarray], draw: int, state: Arrays) -> None:
+        """Move a new chain's `state` to a `draw` of an `old` fit's part, which has its ids as `codes`."""
+        for name, draws in old.draws.items():
+            if name in state and state[name].shape == draws.shape[1:]:
+                state[name][...] = draws[draw]
+
     def update_step(self, chain: Chain) -> Step:
         """Return this part's state in the stored draws that an update is conditional on."""
         return self.step(chain)
@@ -60,10 +66,19 @@ class Part:
 
 
 class Unknown(NamedTuple):
-    """A normal effect with these `variances` (draws,) that counts as noise for the marked `pairs`."""
+    """Normal effects that no rating tells of, whose variance for each pair is ``amounts @ variances``.
 
-    pairs: np.ndarray
+    Attributes
+    ----------
+    amounts : array (pairs, effects)
+    variances : array (effects, draws)
+    lasting : bool array (effects,)
+        Which are part of the expected rating. The others count as noise.
+    """
+
+    amounts: np.ndarray
     variances: np.ndarray
+    lasting: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -113,7 +128,10 @@ class OffsetStep(Step):
     def regression(self) -> tuple[np.ndarray, np.ndarray]:
         """Return what the other terms leave of the latent ratings, and the precision of each."""
         chain, count = self.chain, len(self.share)
-        return (chain.latent - chain.scores)[:count] + self.share, chain.roots[chain.design.user_of] ** 2
+        precisions = (chain.roots**2).repeat(np.diff(chain.design.starts))
+        if len(chain.design.weights):
+            precisions *= chain.design.weights[:count]
+        return (chain.latent - chain.scores)[:count] + self.share, precisions
 
     def current_share(self) -> np.ndarray:
         """Return the share that the state gives."""

@@ -18,7 +18,9 @@ FIXED = 1e20  # the precision of something that does not vary
 # No continuous rating counts as more exact than this share of the ratings' sd. Without such a floor, a user
 # who always gives one value has a noise of zero, and their weight swamps everyone else's.
 RESOLUTION = 0.01
-PINNED_SD = 0.01  # of the mean log noise (ordinal) or log amplitude (Gaussian), which only sets the unit
+# The mean log noise (ordinal) or log amplitude (Gaussian) only sets the latent unit. With this much slack the
+# noise can move against the scores without waiting for all of them.
+UNIT_SD = 0.1
 
 
 def factor_scale_shape(n_ratings: int) -> float:
@@ -47,6 +49,8 @@ class FactorPriors:
         Of users' log noise, and of their log gaps between cutpoints or their log amplitude.
     day_sd : float
         Scale of the half-normal prior on the sd of days' effects, and on that of sessions'.
+    drift_sd : float
+        Scale of the half-normal prior on the sd of one month's drift in a user's level.
     noise_shape, noise_rate : float
         Of the Gamma prior on the one noise precision of ``likelihood="gaussian", user_noise=False``.
     """
@@ -58,6 +62,7 @@ class FactorPriors:
     day_sd: float = 0.3
     noise_shape: float = 2.0
     noise_rate: float = 1.0
+    drift_sd: float = 0.2
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -89,6 +89,8 @@ class Chain:
         n_users = len(design.starts) - 1
         self.scores, self.latent, self.roots = design.padded(), design.padded(), np.ones(n_users, np.float32)
         self.by_users = self.shares(design.starts + 8 * np.arange(n_users + 1))  # a user costs eight ratings
+        n_free = design.users.n_free * design.n_copies
+        self.by_free_users = [(first, min(last, n_free)) for first, last in self.by_users if first < n_free]
         self.steps: list[Any] = [part.step(self) if self.learns else part.update_step(self) for part in parts]
         self.likelihood, *self.others, self.embeddings = self.steps
 

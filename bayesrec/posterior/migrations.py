@@ -19,7 +19,8 @@ def migrated_checkpoint(snapshot: Snapshot, folder: Path) -> Snapshot:
     """Return a checkpoint's state as the current format has it, and rename its files to match."""
     if snapshot.version < 3:
         first = snapshot.arrays("chain_0")
-        parts: dict[str, dict] = {name: {} for name in ("day", "sitting") if f"{name}_sd" in first}
+        layers = [name for name in ("day", "sitting") if f"{name}_sd" in first]
+        parts: dict[str, dict] = {"time": {"layers": layers}} if layers else {}
         # Format 1's Gaussian likelihood had a noise for each user, but no amplitude.
         settings = snapshot.header["identity"]["settings"]
         bare = first["styles_coefficients"].size == 1 and settings.get("likelihood") == "gaussian"
@@ -27,6 +28,8 @@ def migrated_checkpoint(snapshot: Snapshot, folder: Path) -> Snapshot:
             "embeddings": {},
             "responses": {"user_amplitude": False} if bare else {},
         }
+        if "priors" in settings:
+            settings["drift"], settings["priors"]["drift_sd"] = True, 0.2  # the defaults; `layers` has none
         for name, chain in snapshot.groups.items():
             snapshot.groups[name] = {
                 key.replace("styles", "responses"): value for key, value in chain.items()
@@ -46,17 +49,20 @@ def _factor_parts(snapshot: Snapshot) -> None:
     else:
         likelihood |= {"kind": "Gaussian", "unit": link["unit"], "textbook": not link["bounded"]}
         likelihood["user_amplitude"] = link.get("user_amplitude", False)
-    effects = [
-        {"kind": "GroupEffects", "name": name}
+    layers = [
+        name
         for name in ("day", "sitting")
         if f"draws_of_{name}s" in groups and len(groups[f"draws_of_{name}s"]["keys"][1])
     ]
+    effects = [{"kind": "TimeEffects", "name": "time", "layers": layers}] if layers else []
     embeddings = {"kind": "Embeddings", "name": "embeddings"}
     if not link["bounded"]:
         embeddings |= {
             "kind": "PenalizedEmbeddings",
             "center": snapshot.header["manifest"]["settings"]["center"],
         }
+    else:
+        snapshot.header["manifest"]["settings"]["drift"] = False
     snapshot.header["parts"] = [likelihood, *effects, embeddings]
 
 

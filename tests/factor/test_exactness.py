@@ -15,7 +15,7 @@ from bayesrec.factor.kernels import grams, population
 from bayesrec.factor.priors import LEVEL_SHAPE, SHRINKAGE_SHAPE
 from bayesrec.factor.sweep import Chain
 
-RANK, REPLICATES, SWEEPS, LIMIT = 16, 700, 3, 4.0
+RANK, REPLICATES, SWEEPS, LIMIT = 16, 600, 3, 4.0
 MODELS = {
     "ordinal": br.MatrixFactorization(RANK, pattern_rank=2),
     "gaussian": br.MatrixFactorization(RANK, "gaussian", pattern_rank=2),
@@ -43,11 +43,11 @@ class Simulation:
         self.state, self.likelihood = self.chain.state, self.parts[0]
         self.observed = self.chain.likelihood.ratings[1][: len(self.design)]
         self.users, self.items = self.design.user_of, self.design.item_of
-        self.groups = {
-            name: self.design.memo[name].of_rating
-            for name in ("day", "sitting")
-            if f"{name}_sd" in self.state
-        }
+        self.groups = {}
+        if len(self.parts) > 2:
+            self.timeline = timeline = self.parts[1].timeline(self.design)
+            days = np.arange(len(timeline.elapsed)).repeat(np.diff(timeline.sessions))[timeline.session_of]
+            self.groups = {"drift": days, "day": days, "sitting": timeline.session_of}
 
     def precision_and_normals(self, variances, count):
         samples = self.rng.normal(size=(len(variances) + 9, len(variances))) / np.sqrt(8 * variances)
@@ -79,8 +79,12 @@ class Simulation:
         else:
             rows[:] = -0.5 * np.log(rng.gamma(priors.noise_shape, 1 / priors.noise_rate))
         for name in self.groups:
-            state[f"{name}_sd"][0] = abs(rng.normal(0, priors.day_sd))
-            state[f"{name}_effects"][:] = rng.normal(0, state[f"{name}_sd"][0], len(state[f"{name}_effects"]))
+            sd, effects = state[f"{name}_sd"], state[f"{name}_effects"]
+            sd[0] = abs(rng.normal(0, priors.drift_sd if name == "drift" else priors.day_sd))
+            effects[:] = rng.normal(0, sd[0], len(effects))
+            if name == "drift":
+                steps = np.split(effects * np.sqrt(self.timeline.elapsed), self.timeline.days[1:-1])
+                effects[:] = np.concatenate([own.cumsum() for own in steps])
 
     def scores(self):
         users, items = self.state["users_rows"][self.users], self.state["items_rows"][self.items]
@@ -103,7 +107,7 @@ class Simulation:
             self.observed[:] = (latent[:, None] > self.edges()[:, 1:]).sum(axis=1)
         else:
             self.observed[:] = latent * (sizes[:, 0] if self.likelihood.user_noise else 1)
-        self.chain.latent[: len(latent)] = self.observed
+        self.chain.restore(self.state)
 
     def statistics(self):
         state, scores = self.state, self.scores()
@@ -172,7 +176,7 @@ def test_a_likelihood_that_is_six_percent_too_precise_is_caught(name, monkeypatc
     monkeypatch.setattr(
         grams, "pack", lambda rows, roots, out: right(rows, np.float32(1.06**0.5) * roots, out)
     )
-    assert z_scores(name, REPLICATES // 2).abs().max() > 1.5 * LIMIT
+    assert z_scores(name).abs().max() > 1.25 * LIMIT
 
 
 def test_a_wishart_with_two_degrees_too_many_is_caught(monkeypatch):

@@ -12,14 +12,17 @@ _MAX_SHRINKS = 60  # by then the bracket is the current point
 
 
 @inline
-def _error_moments(start: int, end: int, observed: np.ndarray, scores: np.ndarray, amplitude: float) -> tuple:
-    """Return the sums of error², error * score and score² over ratings `start` to `end`."""
-    squares = products = signal = splat(0.0)
+def _error_moments(start: int, end: int, ratings: tuple, amplitude: float) -> tuple:
+    """Return the weighted sums of 1, error², error * score and score² over ratings `start` to `end`."""
+    observed, scores, weights = ratings
+    count = squares = products = signal = splat(0.0)
     for at in range(start, end, LANES):
+        weight = if_less(lane_numbers(), end - at, load(weights, at) if len(weights) else splat(1.0), 0.0)
         score = if_less(lane_numbers(), end - at, load(scores, at), 0.0)
-        error = if_less(lane_numbers(), end - at, load(observed, at), 0.0) - score * amplitude
-        squares, products, signal = squares + error * error, products + error * score, signal + score * score
-    return total(squares), total(products), total(signal)
+        error = load(observed, at) - score * amplitude
+        count, squares = count + weight, squares + weight * error * error
+        products, signal = products + weight * error * score, signal + weight * score * score
+    return total(count), total(squares), total(products), total(signal)
 
 
 @inline
@@ -27,7 +30,7 @@ def _log_posterior(
     log_amplitude: float, log_sd: float, ratings: tuple, precision: np.ndarray, mean: np.ndarray
 ) -> float:
     """Return the log density of an amplitude and of the sd of the ratings, which is amplitude times noise."""
-    count, old_amplitude, (squares, products, signal) = ratings
+    old_amplitude, (count, squares, products, signal) = ratings
     change = np.exp(log_amplitude) - old_amplitude
     squares += change * (change * signal - 2.0 * products) + count * RESOLUTION**2
     noise = log_sd - log_amplitude - mean[-1]
@@ -46,6 +49,7 @@ def draw_noise_scales(
     starts: np.ndarray,
     observed: np.ndarray,
     scores: np.ndarray,
+    weights: np.ndarray,
     prior: tuple,
     responses: np.ndarray,
     latent: np.ndarray,
@@ -66,7 +70,7 @@ def draw_noise_scales(
         )
         log_amplitude = np.float64(responses[user, 0]) if size > 1 else 0.0
         log_sd, amplitude = log_amplitude + responses[user, size - 1], np.exp(log_amplitude)
-        ratings = end - start, amplitude, _error_moments(start, end, observed, scores, amplitude)
+        ratings = amplitude, _error_moments(start, end, (observed, scores, weights), amplitude)
         height = _log_posterior(log_amplitude, log_sd, ratings, precision, mean)
         for turn in range(size):
             own_key = branch(branch(key, user), turn)
@@ -85,12 +89,3 @@ def draw_noise_scales(
         inverse = np.float32(np.exp(-log_amplitude))
         for at in range(np.uint64(start), np.uint64(end)):
             latent[at] = observed[at] * inverse
-
-
-@kernel
-def sum_squared_errors(
-    first: int, last: int, starts: np.ndarray, observed: np.ndarray, scores: np.ndarray, sums: np.ndarray
-) -> None:
-    """Fill in the `sums` of squared errors of users `first` to `last`."""
-    for user in range(first, last):
-        sums[user] = _error_moments(starts[user], starts[user + 1], observed, scores, 1.0)[0]

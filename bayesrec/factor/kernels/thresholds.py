@@ -17,6 +17,7 @@ from bayesrec.runtime.streams import branch, uniform
 _SHIFT_INFORMATION = 0.6
 _NOISE_LIKE_GAPS = 0.7
 _NOISE_INFORMATION = 0.5
+_GAP_PER_SHARE = 8.0
 _LONGEST_DRIFT = 3.0  # sds beyond the usual; from a steep tail, a full step would overshoot and stick
 _LOG_LIMIT = 20.0  # a proposal further out than e^±20 has no support
 
@@ -29,7 +30,7 @@ def _rows(count: int) -> np.ndarray:
 @inline
 def _log_likelihood(ratings: tuple, cutpoints: np.ndarray, lane: int, noise: float, scratch: tuple) -> float:
     """Return a user's log likelihood, and leave its slopes in the cutpoints and log noise in `scratch`."""
-    (start, end, observed, scores), (sums, slopes) = ratings, scratch
+    (start, end, observed, scores, weights), (sums, slopes) = ratings, scratch
     for cut in range(len(sums)):
         store(sums, cut * STACK, splat_stack(0.0))
     logs = noise_slope = splat_stack(0.0)
@@ -39,6 +40,8 @@ def _log_likelihood(ratings: tuple, cutpoints: np.ndarray, lane: int, noise: flo
         low_tail, low_density = normal.tail_and_density(low)
         high_tail, high_density = normal.tail_and_density(high)
         probability = normal.between(low, low_tail, high, high_tail)
+        if len(weights):
+            real *= load_stack(weights, at)
         logs += normal.log(probability) * real
         inverse = real / probability
         # Zeroing the open ends keeps subnormal numbers, which are slow, out of the sums.
@@ -60,22 +63,30 @@ def _log_likelihood(ratings: tuple, cutpoints: np.ndarray, lane: int, noise: flo
 
 
 @inline
-def _count_up_to_levels(start: int, end: int, observed: np.ndarray, counts: np.ndarray, lane: int) -> None:
+def _count_up_to_levels(ratings: tuple, counts: np.ndarray, lane: int) -> None:
+    start, end, observed, weights = ratings
     for level in range(len(counts)):
         reached = splat_stack(0.0)
         for at in range(start, end, STACK):
-            within = if_less(load_stack(observed, at), level + 0.5, 1.0, 0.0)
+            weight = load_stack(weights, at) if len(weights) else splat_stack(1.0)
+            within = if_less(load_stack(observed, at), level + 0.5, weight, 0.0)
             reached += if_less(stack_numbers(), end - at, within, 0.0)
         counts[level, lane] = total(reached)
 
 
 @inline
-def _fill_curvature(counts: np.ndarray, anchor: int, prior: tuple, system: np.ndarray) -> None:
+def _fill_curvature(
+    counts: np.ndarray, anchor: int, prior: tuple, gaps: np.ndarray, system: np.ndarray
+) -> None:
     """Add to the prior's precision a guess at the information in ratings with these `counts`."""
-    precision, mean, gaps = prior
+    precision, mean, typical = prior
     n_gaps, size, stride = len(counts) - 2, len(mean), system.shape[1] * LANES
     n_ratings = load(counts, (n_gaps + 1) * LANES)
     noise = _NOISE_INFORMATION * n_ratings
+    for at in range(0, n_gaps * LANES, LANES):
+        # A level that a busy user avoids has a tiny gap, whose log moves their other cutpoints very little.
+        most = _GAP_PER_SHARE * (load(counts, at + LANES) - load(counts, at) + 1.0) / (n_ratings + 1.0)
+        store(gaps, at, normal.at_most(load(typical, at), most))
     for gap in range(n_gaps):
         line = splat(0.0)
         for other in range(n_gaps):
@@ -152,6 +163,7 @@ def draw_thresholds(
     starts: np.ndarray,
     observed: np.ndarray,
     scores: np.ndarray,
+    weights: np.ndarray,
     anchor: int,
     center: float,
     priors: tuple,
@@ -162,7 +174,7 @@ def draw_thresholds(
     The step is the Crank-Nicolson one, which is always accepted where the target is Gaussian with the
     guessed curvature. Its length is random, so nothing needs tuning.
 
-    `anchor` and `center` are the link's, and `priors` a ResponsePrior.
+    `anchor` and `center` are the likelihood's, and `priors` a ResponsePrior.
     """
     length, size, prior_of = responses.shape[1], priors[2].shape[1], priors[1]
     prior, taken = (_rows(size * size), _rows(size), _rows(size)), np.full(LANES, -1)
@@ -177,14 +189,14 @@ def draw_thresholds(
             if taken[lane] != prior_of[user]:
                 taken[lane] = prior_of[user]
                 _take_prior(priors, prior_of[user], prior, lane)
-            _count_up_to_levels(starts[user], starts[user + 1], observed, counts, lane)
+            _count_up_to_levels((starts[user], starts[user + 1], observed, weights), counts, lane)
             for at in range(0, size, LANES):
                 store(own_noise, at, normal.normals(branch(key, user), 1 + at))
             for entry in range(size):
                 move[entry, lane] = own_noise[entry]
             steps[0, lane] = 0.02 + 1.3 * uniform(branch(key, user), 0)
         gather_responses(responses, group, count, response)
-        _fill_curvature(counts, anchor, prior, system)
+        _fill_curvature(counts, anchor, prior, sizes, system)
         factorize(system, size)
         step, log_ratio = load(steps, 0), splat(0.0)
         jitter = sqrt(step * (2.0 - step))
@@ -192,7 +204,7 @@ def draw_thresholds(
             fill_cutpoints(response, anchor, center, sizes, cutpoints)
             for lane in range(count):
                 ratings, noise = (
-                    (starts[group + lane], starts[group + lane + 1], observed, scores),
+                    (starts[group + lane], starts[group + lane + 1], observed, scores, weights),
                     sizes[-1, lane],
                 )
                 values[0, lane] = _log_likelihood(ratings, cutpoints, lane, noise, (sums, slopes))

@@ -9,7 +9,7 @@ from bayesrec.data.scale import Scale
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.design import Design
 from bayesrec.factor.draws import PopulationDraws
-from bayesrec.factor.kernels import population
+from bayesrec.factor.kernels import population, rescaling
 from bayesrec.factor.parts import Part, Unknown
 from bayesrec.factor.priors import FIXED, FactorPriors
 from bayesrec.factor.sweep import Arrays, Chain, Step
@@ -18,6 +18,7 @@ from bayesrec.posterior.model import Run
 from bayesrec.posterior.storage import Groups, Snapshot
 from bayesrec.rating.prediction import Forecast
 from bayesrec.rating.predictive import Predictive
+from bayesrec.runtime.simd import padded
 
 
 class Latent(NamedTuple):
@@ -27,11 +28,13 @@ class Latent(NamedTuple):
     ----------
     scores : float32 array (pairs, padded draws)
     slots : int array (pairs,)
-        Each pair's entry in the next two.
+        Each pair's entry in the next three.
     sizes : float32 array (slots, response parameters, padded draws)
         The user's response parameters, not in logs.
     sds : float32 array (slots, padded draws)
         Of the noise and the unknown effects together.
+    lasting : float32 array (slots, padded draws)
+        The variance of the unknown effects that are part of the expected rating.
     """
 
     scores: np.ndarray
@@ -39,6 +42,7 @@ class Latent(NamedTuple):
     slots: np.ndarray
     sizes: np.ndarray
     sds: np.ndarray
+    lasting: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,23 +107,34 @@ class Likelihood(Part):
         self, users: np.ndarray, draws: np.ndarray, scores: np.ndarray, unknown: list[Unknown]
     ) -> Latent:
         """Join `scores` with their users' response parameters and the `unknown` effects."""
-        distinct, slots = np.unique(users, return_inverse=True)
+        distinct, owners = np.unique(users, return_inverse=True)
+        slots = owners
+        for column in (column for effect in unknown for column in effect.amounts.T):
+            values, codes = np.unique(column, return_inverse=True)
+            slots = (
+                np.unique(slots * len(values) + codes, return_inverse=True)[1] if len(values) > 1 else slots
+            )
+        first = np.unique(slots, return_index=True)[1]
+        sizes = np.zeros((len(distinct), len(self.labels), scores.shape[1]), np.float32)
+        sizes[:, :, : len(draws)] = self.responses.take(distinct, draws).transpose(1, 2, 0)
+        sizes = np.exp(sizes, out=sizes)[owners[first]]
+        variances, lasting = sizes[:, -1] ** 2, np.zeros_like(sizes[:, -1])
         for effect in unknown:
-            slots = 2 * slots + effect.pairs
-        kinds, first, slots = np.unique(slots, return_index=True, return_inverse=True)
-        sizes = np.zeros((len(kinds), len(self.labels), scores.shape[1]), np.float32)
-        sizes[:, :, : len(draws)] = self.responses.take(distinct[kinds >> len(unknown)], draws).transpose(
-            1, 2, 0
-        )
-        variances = np.exp(sizes, out=sizes)[:, -1] ** 2
-        for effect in unknown:
-            variances[effect.pairs[first], : len(draws)] += effect.variances
-        return Latent(scores, len(draws), slots, sizes, np.sqrt(variances))
+            variances[:, : len(draws)] += effect.amounts[first] @ effect.variances
+            lasting[:, : len(draws)] += effect.amounts[first] * effect.lasting @ effect.variances
+        return Latent(scores, len(draws), slots, sizes, np.sqrt(variances), lasting)
 
     def with_draws(self, design: Design, run: Run, draws: Arrays) -> Self:
         """Keep the population."""
         covariates = Covariates.constant(np.isin(np.arange(design.users.n_ids), design.users.codes))
         return replace(self, responses=PopulationDraws.of(self.name, draws, covariates, run))
+
+    def started_from(self, old: Any, codes: dict[str, np.ndarray], draw: int, state: Arrays) -> None:
+        """Take the users' parameters and their population."""
+        if old.labels == self.labels:
+            state["responses_rows"][:] = old.responses.take(codes["users"], np.array([draw]))[0]
+            state["responses_coefficients"][:] = old.responses.coefficients[draw]
+            state["responses_precision"][:] = old.responses.precisions[draw]
 
     def folded_in(self, design: Design, redrawn: list[Arrays]) -> Self:
         """Replace the parameters of the users who were redrawn."""
@@ -213,13 +228,56 @@ class ResponseStep(Step):
             responses_precision=self.precisions[0],
         )
         self.by_id = {"responses_rows": design.users}
-        self.ratings = design.starts, observed, chain.scores
+        self.n_free = design.users.n_free * design.n_copies
+        self.ratings = design.starts, observed, chain.scores, design.weights
 
     @property
     def prior(self) -> ResponsePrior:
         """The population, as the kernels read it."""
         n_users = len(self.chain.design.users.codes)
         return ResponsePrior.of(n_users, self.means, self.precisions, self.likelihood.n_personal)
+
+    @property
+    def can_rescale(self) -> bool:
+        """Whether the latent ratings tell all that the ratings do about the noise."""
+        return True
+
+    def squared_errors(self) -> np.ndarray:
+        """Return each user's weighted sum of squared latent residuals."""
+        chain, sums = self.chain, np.empty((3, len(self.rows)))
+        arrays = chain.design.starts, chain.latent, chain.scores, chain.scores, chain.design.weights, sums
+        chain.pool.run(rescaling.sum_by_user, [(*part, *arrays) for part in chain.by_users])
+        return sums[0]
+
+    def _rescale_noise(self) -> None:
+        """Move all users' noise at once: first its level, then how much it differs between them."""
+        chain, likelihood, mean, counts = (
+            self.chain,
+            self.likelihood,
+            self.means[0, 0],
+            self.chain.design.user_counts,
+        )
+        squares, deviations = np.zeros((2, padded(len(counts))), np.float32)
+        squares[: len(counts)] = self.squared_errors() * np.exp(-2.0 * self.rows[:, -1])
+        center, sd = likelihood.mean_prior()[:, -1]
+        powers = np.array(
+            [(center - mean[-1]) / sd**2 - counts.sum(), -0.5 / sd**2, 0, 0, 0, -squares.sum(dtype=float) / 2]
+        )
+        level = rescaling.draw_multiplier(
+            chain.key("noise level"), powers, rescaling.NOTHING, rescaling.NOTHING
+        )
+        squares /= level**2
+
+        projection = np.zeros((len(mean), len(mean)))
+        projection[-1] = likelihood.noise_contrast(self.means[:, 0])[0]
+        deviations[: len(counts)] = self.rows @ projection[-1].astype(np.float32) - mean @ projection[-1]
+        degrees, inverse_scale = likelihood.priors.wishart(np.full(len(mean), likelihood.priors.style_sd**2))
+        powers = rescaling.precision_powers(self.precisions[0], inverse_scale, degrees, projection)
+        powers[2] -= counts @ deviations[: len(counts)]
+        spread = rescaling.draw_multiplier(chain.key("noise spread"), powers, squares, deviations)
+        self.rows[:, -1] += np.log(level) + (spread - 1) * deviations[: len(counts)]
+        mean[-1] += np.log(level)
+        self.precisions[0] = rescaling.rescaled_precision(self.precisions[0], projection, spread)
 
     def draw_users(self, first: int, last: int) -> None:
         """Draw the response parameters and latent ratings of users `first` to `last`, given their scores."""
@@ -244,4 +302,6 @@ class ResponseStep(Step):
             key = chain.key("response mean")
             mean += population.draw_gaussian(key, count * precision + np.diag(prior_sd**-2), weighted)
             self.precisions[0, :size, :size] = precision
+            if self.likelihood.user_noise and self.can_rescale:
+                self._rescale_noise()
         np.exp(-self.rows[:, -1], out=chain.roots)

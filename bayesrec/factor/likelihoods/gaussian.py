@@ -10,7 +10,7 @@ from bayesrec.data.scale import Scale
 from bayesrec.factor.design import Design
 from bayesrec.factor.kernels import noise_scales, population
 from bayesrec.factor.likelihoods.base import Latent, Likelihood, ResponseStep
-from bayesrec.factor.priors import PINNED_SD, RESOLUTION
+from bayesrec.factor.priors import RESOLUTION, UNIT_SD
 from bayesrec.factor.sweep import Chain, Step
 from bayesrec.factor.trace import Trace
 from bayesrec.rating.prediction import Forecast
@@ -43,7 +43,7 @@ class Gaussian(Likelihood):
 
     def mean_prior(self) -> np.ndarray:
         """Expect noise to be half of the ratings' variance. The mean log amplitude sets the unit."""
-        return np.transpose([(0.0, PINNED_SD)] * self.user_amplitude + [(np.log(0.7), 1.0)])
+        return np.transpose([(0.0, UNIT_SD)] * self.user_amplitude + [(np.log(0.7), 1.0)])
 
     def step(self, chain: Chain) -> Step:
         """Start from unit noise."""
@@ -52,8 +52,9 @@ class Gaussian(Likelihood):
             design.memo["standardized"] = design.padded(
                 (design.ratings.values[design.rows] - self.center) / self.unit
             )
-        chain.latent[:] = design.memo["standardized"]
-        return _Step(chain, self, design.memo["standardized"], np.zeros(len(self.labels)))
+        step = _Step(chain, self, design.memo["standardized"], np.zeros(len(self.labels)))
+        step.refresh()
+        return step
 
     def forecast(self, latent: Latent, scale: Scale) -> Forecast:
         """Return expected ratings, their draws and the predictive."""
@@ -117,24 +118,31 @@ class Gaussian(Likelihood):
 
 
 class _Step(ResponseStep):
-    def __init__(self, chain: Chain, likelihood: Gaussian, observed: np.ndarray, initial: np.ndarray) -> None:
-        super().__init__(chain, likelihood, observed, initial)
-        self.shares_noise = chain.learns and not likelihood.user_noise and not likelihood.textbook
-        self.squared_errors = np.zeros(len(self.rows))
+    @property
+    def amplitudes(self) -> np.ndarray:
+        return np.exp(self.rows[:, 0] * self.likelihood.user_amplitude)
+
+    def refresh(self) -> None:
+        design = self.chain.design
+        self.chain.latent[: len(design)] = self.ratings[1][: len(design)] / self.amplitudes.repeat(
+            np.diff(design.starts)
+        )
+
+    def squared_errors(self) -> np.ndarray:
+        floors = self.likelihood.user_noise * (RESOLUTION / self.amplitudes) ** 2
+        return super().squared_errors() + self.chain.design.user_counts * floors
 
     def draw_users(self, first: int, last: int) -> None:
-        chain, ratings = self.chain, (first, last, *self.ratings)
         if self.likelihood.user_noise:
-            noise_scales.draw_noise_scales(chain.key("noise"), *ratings, self.prior, self.rows, chain.latent)
-        elif self.shares_noise:
-            noise_scales.sum_squared_errors(*ratings, self.squared_errors)
+            arguments = *self.ratings, self.prior, self.rows, self.chain.latent
+            noise_scales.draw_noise_scales(self.chain.key("noise"), first, min(last, self.n_free), *arguments)
 
     def draw(self) -> None:
-        if self.shares_noise:
-            priors, key = self.likelihood.priors, self.chain.key("noise")
-            shape, rate = (
-                priors.noise_shape + len(self.chain.design) / 2,
-                priors.noise_rate + self.squared_errors.sum() / 2,
+        chain, priors = self.chain, self.likelihood.priors
+        if chain.learns and not self.likelihood.user_noise and not self.likelihood.textbook:
+            shape = priors.noise_shape + chain.design.user_counts.sum() / 2
+            rate = priors.noise_rate + super().squared_errors().sum() / 2
+            self.rows[:] = self.means[:] = -0.5 * np.log(
+                population.draw_gamma(chain.key("noise"), shape, rate)
             )
-            self.rows[:] = self.means[:] = -0.5 * np.log(population.draw_gamma(key, shape, rate))
         super().draw()

@@ -14,7 +14,7 @@ from bayesrec.factor.kernels.latent import draw_latent
 from bayesrec.factor.kernels.levels import ordinal_forecast
 from bayesrec.factor.kernels.thresholds import draw_thresholds
 from bayesrec.factor.likelihoods.base import Latent, Likelihood, ResponseStep
-from bayesrec.factor.priors import PINNED_SD
+from bayesrec.factor.priors import UNIT_SD
 from bayesrec.factor.sweep import Chain, Step
 from bayesrec.factor.trace import Trace
 from bayesrec.rating.prediction import Forecast
@@ -51,7 +51,7 @@ class Ordinal(Likelihood):
 
     def mean_prior(self) -> np.ndarray:
         """Expect the levels to span four noise sds. The mean log noise sets the unit."""
-        return np.transpose([(np.log(4 / self.n_levels), 1.0)] * (self.n_levels - 2) + [(0.0, PINNED_SD)])
+        return np.transpose([(np.log(4 / self.n_levels), 1.0)] * (self.n_levels - 2) + [(0.0, UNIT_SD)])
 
     def step(self, chain: Chain) -> Step:
         """Start near the thresholds that give the levels their overall shares."""
@@ -125,12 +125,18 @@ class Ordinal(Likelihood):
 
 
 class _Step(ResponseStep):
+    @property
+    def can_rescale(self) -> bool:
+        return len(self.chain.design.weights) == 0  # a weighted rating's latent values are averaged
+
     def draw_users(self, first: int, last: int) -> None:
         chain, likelihood = self.chain, self.likelihood
-        arguments = first, last, *self.ratings, likelihood.anchor, likelihood.center
+        arguments = *self.ratings, likelihood.anchor, likelihood.center
         if likelihood.n_personal:
-            draw_thresholds(chain.key("thresholds"), *arguments, self.prior, self.rows)
-        draw_latent(chain.key("latent"), *arguments, self.rows, chain.latent)
+            draw_thresholds(
+                chain.key("thresholds"), first, min(last, self.n_free), *arguments, self.prior, self.rows
+            )
+        draw_latent(chain.key("latent"), first, last, *arguments, self.rows, chain.latent)
 
 
 def _marginal_cutpoints(ratings: Ratings) -> np.ndarray:

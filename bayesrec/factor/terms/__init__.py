@@ -2,9 +2,9 @@
 
 from bayesrec.factor.parts import Term
 from bayesrec.factor.terms.embeddings import Embeddings
-from bayesrec.factor.terms.groups import GroupEffects
+from bayesrec.factor.terms.time_effects import TimeEffects
 
 # The default model's terms, in the order of a sweep. The embeddings always come last.
-TERMS: list[type[Term]] = [GroupEffects]
+TERMS: list[type[Term]] = [TimeEffects]
 
 __all__ = ["TERMS", "Embeddings"]

@@ -1,16 +1,18 @@
 """The Gibbs steps of the embeddings: one Gaussian regression for each user and item, and their priors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesrec.factor.covariates import Covariates
-from bayesrec.factor.kernels import embeddings, grams, population, scores
+from bayesrec.factor.kernels import embeddings, grams, population, rescaling, scores
 from bayesrec.factor.priors import FactorPriors, factor_scale_shape
 from bayesrec.factor.sweep import Chain, Step
+
+_OTHER = {"users": "items", "items": "users"}
+_SPARSE = 50  # ratings for each id. With more, the factors' scale mixes well on a quarter of the moves
 
 
 class RowPrior(NamedTuple):
@@ -29,30 +31,43 @@ class RowPrior(NamedTuple):
     prior_of: np.ndarray
     weighted_means: np.ndarray
 
-    @classmethod
-    def of(cls, covariates: np.ndarray, coefficients: np.ndarray, precisions: np.ndarray) -> Self:
-        """Give each row of `covariates` a copy for each of `coefficients` and `precisions`."""
-        n_copies, size = precisions.shape[:2]
-        if len(covariates) < covariates.shape[1]:  # the cheaper order
-            weighted = (covariates @ coefficients @ precisions).transpose(1, 0, 2)
-        else:
-            weights = np.hstack(list(coefficients @ precisions), dtype=np.float32)
-            weighted = np.dot(
-                covariates.astype(np.float32, copy=False), weights
-            )  # @ skips BLAS for one column
-        return cls(
-            precisions.astype(np.float32, order="C"),
-            np.tile(np.arange(n_copies), len(covariates)),
-            np.ascontiguousarray(weighted.reshape(-1, size), np.float32),
-        )
 
-
-@dataclass
 class Population:
-    """One side's embeddings (rows, rank + 1), and the prior of those that are redrawn."""
+    """One side's embeddings `rows` (rows, size), and the priors of the free ones, which come first.
 
-    rows: np.ndarray
-    prior: Any = None
+    Those are normal, with `means` (copies, free rows of a copy, size) and `precisions` (copies, size, size).
+    """
+
+    def __init__(self, rows: np.ndarray, means: np.ndarray, precisions: np.ndarray) -> None:
+        self.rows, self.means, self.precisions = rows, means, precisions
+        self._prior_of = np.tile(np.arange(len(means)), means.shape[1])
+        self._prior: RowPrior | None = None
+
+    def prior(self, has_moved: bool) -> RowPrior:
+        """Return the priors as the kernels read them."""
+        if has_moved or self._prior is None:
+            precisions = self.precisions.astype(np.float32, order="C")
+            self._prior = RowPrior(precisions, self._prior_of, _interleaved(self.means @ precisions))
+        return self._prior
+
+    def deviations(self) -> np.ndarray:
+        """Return the free rows less their prior means."""
+        return self.rows[: len(self._prior_of)] - _interleaved(self.means)
+
+    def bias_deviations(self) -> np.ndarray:
+        """Return how far each free row's bias is from its prior mean given its factors."""
+        slopes = (self.precisions[:, -1] / self.precisions[:, -1, -1:]).astype(np.float32)[:, :, None]
+        rows = self.rows[: len(self._prior_of)].reshape(-1, *slopes.shape[:2]).transpose(1, 0, 2)
+        return _interleaved(rows @ slopes - self.means @ slopes).ravel()
+
+    def set_bias_variance(self, variance: float) -> None:
+        """Change the prior variance of a bias given the factors, and nothing else."""
+        line = self.precisions[0, -1].copy()
+        self.precisions[0] += (1 / (variance * line[-1]) - 1) * np.outer(line, line) / line[-1]
+
+
+def _interleaved(by_copy: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(by_copy.transpose(1, 0, 2), np.float32).reshape(-1, by_copy.shape[2])
 
 
 class EmbeddingStep(Step):
@@ -63,9 +78,10 @@ class EmbeddingStep(Step):
         design, rank = chain.design, sides["users"].rows.shape[1] - 1
         self.sides, self.by_id = sides, {f"{name}_rows": side for name, side in design.sides.items()}
         self.roots = {"users": chain.roots, "items": np.ones(len(sides["items"].rows), np.float32)}
-        self.packed = {name: grams.Regressors.empty(len(side.rows), rank) for name, side in sides.items()}
-        # Solving a row costs about as much as summing 24 + rank neighbours.
-        self.parts = {name: chain.shares(batches.work(24 + rank)) for name, batches in design.batches.items()}
+        self.packed, self.parts = {}, {}
+        for name, (batches, sources, _) in design.regressions.items():
+            self.packed[name] = grams.Regressors.empty(len(self.roots[_OTHER[name]][sources]), rank)
+            self.parts[name] = chain.shares(batches.work(24 + rank))  # a solve costs so many neighbours
 
     def set_scores(self, first: int, last: int) -> None:
         """Start the scores of the ratings by users `first` to `last` from this term."""
@@ -88,10 +104,17 @@ class EmbeddingStep(Step):
 
         if chain.others:
             chain.pool.run(subtract_others, chain.by_users)
-        for name, batches in chain.design.batches.items():
-            side, other = self.sides[name], "items" if name == "users" else "users"
-            grams.pack(self.sides[other].rows, self.roots[other], self.packed[other])
-            regression = batches, targets, self.packed[other], self.roots[name], side.prior, chain.relaxation
+        for name, (batches, sources, roots) in chain.design.regressions.items():
+            side, other, packed = self.sides[name], _OTHER[name], self.packed[name]
+            grams.pack(self.sides[other].rows[sources], self.roots[other][sources] * roots, packed)
+            regression = (
+                batches,
+                targets,
+                packed,
+                self.roots[name],
+                side.prior(chain.learns),
+                chain.relaxation,
+            )
             key = chain.key(name)
             chain.pool.run(
                 embeddings.draw_embeddings,
@@ -109,17 +132,17 @@ class HierarchicalStep(EmbeddingStep):
     ) -> None:
         variances = priors.row_variances(rank)
         sds = np.sqrt(np.minimum(variances, 1), dtype=np.float32)
-        sides = {
-            name: Population(sds * chain.random.standard_normal((len(side.codes), rank + 1), np.float32))
-            for name, side in chain.design.sides.items()
-        }
+        sides = {}
+        for name, side in chain.design.sides.items():
+            rows = sds * chain.random.standard_normal((len(side.codes), rank + 1), np.float32)
+            sides[name] = Population(rows, np.zeros_like(rows)[None], np.diag(1 / variances)[None])
         super().__init__(chain, sides)
         self.covariates, self.rank, self.priors = covariates, rank, priors
         self.state["factor_scale"] = np.ones(1)
-        for name, side in covariates.items():
-            count = len(side.groups)
+        for name in sides:
+            count = len(covariates[name].groups)
             self.state[f"{name}_coefficients"] = np.zeros((count, rank + 1))
-            self.state[f"{name}_precision"] = np.diag(1 / variances)
+            self.state[f"{name}_precision"] = sides[name].precisions[0]
             self.state[f"{name}_shrinkage"] = np.append(1.0, np.full(count - 1, 2.0 * count))
 
     def prior_draws(self) -> list[Callable[[], None]]:
@@ -135,7 +158,54 @@ class HierarchicalStep(EmbeddingStep):
         state["factor_scale"][0] = population.draw_gamma(
             self.chain.key("factor scale"), shape + degrees * rank, rate
         )
+        design, sweeps = self.chain.design, self.chain.sweeps
+        if self.chain.relaxation and (
+            len(design) < _SPARSE * (design.users.n_free + design.items.n_free) or sweeps % 8 < 2
+        ):
+            self._rescale("items" if sweeps % 2 else "users")
         super().draw()
+
+    def bias_variance_prior(self) -> tuple[float, float, float]:
+        """Return the log prior of log v, a bias's variance given the factors, as weights on log v, v, 1/v."""
+        (degrees, scatter), line = self._precision_prior("users"), self.state["users_precision"][-1]
+        return -(degrees + self.rank) / 2, 0.0, -(line @ scatter @ line) / line[-1] ** 2 / 2
+
+    def _precision_prior(self, name: str) -> tuple[int, np.ndarray]:
+        """Return the Wishart of a side's precision given its coefficients, but not its rows."""
+        (degrees, inverse_scale), coefficients = self._wishart(), self.state[f"{name}_coefficients"]
+        return degrees + len(coefficients), inverse_scale + coefficients.T * self.state[
+            f"{name}_shrinkage"
+        ] @ coefficients
+
+    def _rescale(self, name: str) -> None:
+        """Multiply one side's factors' deviations from their prior means, and their prior sd with them."""
+        chain, design, side = self.chain, self.chain.design, self.sides[name]
+        deviations, others = side.deviations(), self.sides[_OTHER[name]].rows.copy()
+        deviations[:, -1] = others[:, -1] = 0
+        rows, column = (deviations, others)[:: 1 if name == "users" else -1], design.padded()
+        sums = np.empty((3, len(chain.roots)))
+
+        def summarize(*part: int) -> None:
+            scores.score_ratings(
+                *part, design.starts, design.item_of, *rows, scores.factors_of(others), column
+            )
+            rescaling.sum_by_user(
+                *part, design.starts, chain.latent, chain.scores, column, design.weights, sums
+            )
+
+        chain.pool.run(summarize, chain.by_users)
+        _, product, square = sums @ chain.roots**2
+        (degrees, scatter), factors = (
+            self._precision_prior(name),
+            np.diag(np.arange(self.rank + 1) < self.rank) * 1.0,
+        )
+        powers = rescaling.precision_powers(side.precisions[0], scatter, degrees, factors)
+        powers[2:4] += product + square, -square / 2
+        multiplier = rescaling.draw_multiplier(
+            chain.key("factor multiplier"), powers, rescaling.NOTHING, rescaling.NOTHING
+        )
+        side.rows += np.float32(multiplier - 1) * deviations
+        side.precisions[0] = rescaling.rescaled_precision(side.precisions[0], factors, multiplier)
 
     def _wishart(self) -> tuple[int, np.ndarray]:
         return self.priors.wishart(self.priors.row_variances(self.rank, self.state["factor_scale"][0]))
@@ -159,4 +229,5 @@ class HierarchicalStep(EmbeddingStep):
         squares = (coefficients @ precision * coefficients).sum(axis=1)
         key = chain.key(f"{name} shrinkage")
         population.draw_shrinkage(key, squares, self.rank + 1, covariates.groups, shrinkage)
-        self.sides[name].prior = RowPrior.of(covariates.rated, coefficients[None], precision[None])
+        # Unlike @, this uses BLAS even for a single covariate.
+        np.dot(covariates.rated, coefficients.astype(np.float32), out=self.sides[name].means[0])

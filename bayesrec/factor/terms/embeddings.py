@@ -13,7 +13,7 @@ from bayesrec.factor.kernels.scores import factors_of, score_pairs
 from bayesrec.factor.parts import Term
 from bayesrec.factor.priors import LEVEL_SHAPE, SHRINKAGE_SHAPE, FactorPriors, factor_scale_shape
 from bayesrec.factor.sweep import Arrays, Chain, Step
-from bayesrec.factor.terms.embedding_steps import EmbeddingStep, HierarchicalStep, Population, RowPrior
+from bayesrec.factor.terms.embedding_steps import EmbeddingStep, HierarchicalStep, Population
 from bayesrec.factor.trace import Trace, as_kept, empirical_prior
 from bayesrec.posterior.model import Run
 from bayesrec.posterior.storage import Groups, Snapshot
@@ -49,13 +49,21 @@ class Embeddings(Term):
         assert draws is not None
         for name, side in design.sides.items():
             stored = self.sides[name]
-            sides[name] = Population(stored.side_by_side(side.codes, draws))
-            if side.n_free:
-                covariates = stored.covariates.of_newly_rated(design, name)
-                sides[name].prior = RowPrior.of(
-                    covariates, stored.coefficients[draws], stored.precisions[draws]
-                )
+            means = stored.covariates.of_newly_rated(design, name) @ stored.coefficients[draws]
+            sides[name] = Population(stored.side_by_side(side.codes, draws), means, stored.precisions[draws])
         return EmbeddingStep(chain, sides)
+
+    def started_from(self, old: Any, codes: dict[str, np.ndarray], draw: int, state: Arrays) -> None:
+        """Take the embeddings, and fit their priors anew, since the covariates have changed."""
+        for name, covariates in self.covariates.items():
+            rows, ridge = old.sides[name].take(codes[name], np.array([draw]))[0], state[f"{name}_shrinkage"]
+            state[f"{name}_rows"][:], state[f"{name}_precision"][:] = rows, old.sides[name].precisions[draw]
+            coefficients = np.linalg.solve(covariates.gram + np.diag(ridge), covariates.rated.T @ rows)
+            state[f"{name}_coefficients"][:] = coefficients
+            squares = (coefficients @ state[f"{name}_precision"] * coefficients).sum(axis=1)
+            ridge[1:] = (self.rank + 1) / np.maximum(squares[1:], 1e-6)
+        variances = [1 / state[f"{name}_precision"].diagonal()[:-1] for name in self.covariates]
+        state["factor_scale"][:] = np.mean(variances) / self.priors.row_variances(self.rank)[0]
 
     def folded_in(self, design: Design, redrawn: list[Arrays]) -> Self:
         """Replace the embeddings that were redrawn."""

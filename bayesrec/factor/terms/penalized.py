@@ -10,7 +10,7 @@ from bayesrec.factor.covariates import covariates_of
 from bayesrec.factor.design import Design
 from bayesrec.factor.priors import FIXED
 from bayesrec.factor.sweep import Arrays, Chain, Step
-from bayesrec.factor.terms.embedding_steps import EmbeddingStep, Population, RowPrior
+from bayesrec.factor.terms.embedding_steps import EmbeddingStep, Population
 from bayesrec.factor.terms.embeddings import Embeddings
 from bayesrec.factor.trace import Trace, as_kept
 from bayesrec.runtime.limits import require_positive
@@ -46,12 +46,11 @@ class PenalizedEmbeddings(Embeddings):
     def step(self, chain: Chain) -> Step:
         """Start from small random factors."""
         sides, shared = {}, {}
-        for name, side in chain.design.sides.items():
+        for name in chain.design.sides:
             biases, coefficients, precision = self._prior(chain.design, name)
             factors = chain.random.standard_normal((len(biases), self.rank)) / max(self.penalty, 1) ** 0.5
-            prior = RowPrior.of(np.ones((side.n_free, 1)), coefficients[None], precision[None])
-            prior.weighted_means[:, -1] = FIXED * biases
-            sides[name] = Population(np.c_[factors, biases].astype(np.float32), prior)
+            means = np.c_[np.zeros_like(factors), biases][None]
+            sides[name] = Population(np.c_[factors, biases].astype(np.float32), means, precision[None])
             shared |= {f"{name}_coefficients": coefficients, f"{name}_precision": precision}
         step = EmbeddingStep(chain, sides)
         step.state |= shared
@@ -60,10 +59,15 @@ class PenalizedEmbeddings(Embeddings):
     def update_step(self, chain: Chain) -> Step:
         """Hold new items' biases at their means."""
         step: Any = super().update_step(chain)
-        if count := chain.design.items.n_free:
-            biases = self._prior(chain.design, "items")[0][:count].repeat(chain.design.n_copies)
-            step.sides["items"].prior.weighted_means[:, -1] = FIXED * biases
+        step.sides["items"].means[:, :, -1] = self._prior(chain.design, "items")[0][
+            : chain.design.items.n_free
+        ]
         return step
+
+    def started_from(self, old: Any, codes: dict[str, np.ndarray], draw: int, state: Arrays) -> None:
+        """Take the factors."""
+        for name, side in old.sides.items():
+            state[f"{name}_rows"][:, :-1] = side.take(codes[name], np.array([draw]))[0, :, :-1]
 
     def _prior(self, design: Design, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return one side's biases, and the mean and precision of an unknown id's embedding."""
