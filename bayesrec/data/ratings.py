@@ -134,6 +134,12 @@ class Ratings:
         """Row numbers grouped by item."""
         return group_rows(self.item_codes, self.n_items)
 
+    @cached_property
+    def level_counts(self) -> np.ndarray:
+        """How many ratings each level of the scale has."""
+        counts = pd.Series(self.values, copy=False).value_counts(sort=False)
+        return np.bincount(self.scale.codes(counts.index), counts, len(self.scale.levels or ()))
+
     def to_frame(self) -> pd.DataFrame:
         """Return ``user, item, rating``, any ``time`` in seconds since 1970, and any `extras`."""
         columns = {

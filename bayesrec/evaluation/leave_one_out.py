@@ -81,6 +81,8 @@ def loo(fit: RatingFit, max_ratings: int | None = None, random_seed: int = 0) ->
 
 def _require_suitable(fit: RatingFit) -> None:
     require_rating_fit(fit, "loo")
+    fit.require_history("loo")
+    fit.require_joint_draws("loo")
     if not fit.has_pointwise_likelihood:
         raise InputError(
             "loo does not suit naive Bayes, where a rating is also evidence for the user's other ratings. "

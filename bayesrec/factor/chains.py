@@ -1,22 +1,170 @@
-"""Running chains: on threads or Dask, with a progress bar, checkpoints and a clean stop on Ctrl-C."""
+"""Running chains: on threads or Dask, in stages, with checkpoints and a clean stop on Ctrl-C."""
 
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
+from bayesrec.factor.checkpoint import Checkpoint
+from bayesrec.factor.compact import Compactor, by_chain
 from bayesrec.factor.design import Design
-from bayesrec.factor.draw_store import Checkpoint, Shapes, allocated
-from bayesrec.factor.parts import Part
+from bayesrec.factor.draw_store import Shapes, allocated, n_bytes
+from bayesrec.factor.fit import FactorFit
 from bayesrec.factor.sweep import Arrays, Chain
 from bayesrec.posterior.model import Run
+from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime.thread_pool import ThreadPool
 from bayesrec.runtime.workers import parallel_map, single_threaded_blas
 
+COMPACT_BYTES = 10**9  # larger draws are not kept, unless asked for
 _LEG_SECONDS = 0.4  # chains take turns in legs this long, so that all are equally far along at a stop
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Samples the `parts` of a `model` on a `design`, from scratch or from the draws of a fit `start`."""
+
+    model: Any
+    design: Design
+    parts: list[Any]
+    start: FactorFit | None = None
+    cores: int | None = None
+
+    def chain(self, run: Run, index: int, pool: ThreadPool | None = None) -> Chain:
+        """Return a chain before its first sweep."""
+        chain = Chain(self.design, self.parts, run.seed, (index,), pool)
+        if (start := self.start) is not None:
+            old, state = {(type(part), part.name): part for part in start.parts}, chain.state
+            codes = {
+                name: getattr(start.ratings, name).codes(
+                    getattr(self.design.ratings, name).labels[side.codes]
+                )
+                for name, side in self.design.sides.items()
+            }
+            draw = ((index + 1) * start.run.total - 1) // run.chains
+            for part in self.parts:
+                if (type(part), part.name) in old:
+                    part.started_from(old[type(part), part.name], codes, draw, state)
+            chain.restore(state)
+        return chain
+
+    def fit(self, run: Run, draws: Arrays) -> FactorFit:
+        """Wrap kept arrays (all draws, ...)."""
+        likelihood, *terms = (part.with_draws(self.design, run, draws) for part in self.parts)
+        ratings = self.design.ratings
+        return FactorFit(
+            model=self.model,
+            run=run,
+            ratings=ratings,
+            likelihood=likelihood,
+            terms=tuple(terms),
+            cores=self.cores,
+        )
+
+    def on_threads(
+        self,
+        stages: list[Run],
+        compact: bool | None,
+        cores: int,
+        progressbar: bool,
+        checkpoint: Checkpoint | None,
+    ) -> FactorFit:
+        """Run `stages` until the chains have mixed. Each stage takes all earlier sweeps as its tuning."""
+        stop, run = threading.Event(), stages[0]
+        with ExitStack() as stack:
+            stack.enter_context(single_threaded_blas())
+            pools = [
+                stack.enter_context(ThreadPool(max(cores // run.chains, 1), stop)) for _ in range(run.chains)
+            ]
+            chains = [self.chain(run, index, pool) for index, pool in enumerate(pools)]
+            shapes = _shapes(chains[0], run.chains, run.draws)
+            compact = n_bytes(shapes) > COMPACT_BYTES if compact is None else compact
+            draws = checkpoint.opened(shapes) if checkpoint else {} if compact else allocated(shapes)
+            if checkpoint:
+                checkpoint.restore(chains)
+            for stage in range(checkpoint.header["stage"] if checkpoint else 0, len(stages)):
+                run, done, stream = (
+                    stages[stage],
+                    chains[0].sweeps,
+                    None if draws else _Stream(self, stages[stage]),
+                )
+                try:
+                    with (
+                        _progress(run, progressbar) as report,
+                        ThreadPool(min(cores, run.chains), stop) as pool,
+                    ):
+                        for done in _take_turns(chains, run, draws, stream, pool, checkpoint, stage):
+                            report(done)
+                except KeyboardInterrupt:
+                    if done < run.tune + run.thin * (2 if compact else 1):
+                        raise
+                    run = replace(run, draws=(done - run.tune) // run.thin)
+                    warnings.warn(
+                        f"Interrupted: keeping {run.draws} of {stages[0].draws} draws per chain.",
+                        stacklevel=4,
+                    )
+                fit = (
+                    stream.fit(run)
+                    if stream
+                    else self.fit(run, _joined(draws, run.draws, checkpoint is None))
+                )
+                if run != stages[stage]:
+                    fit = replace(fit, interrupted=True)
+                if fit.interrupted or run is stages[-1] or fit.diagnose()["converged"].all():
+                    break
+        return fit.compact() if compact else fit
+
+    def on_cluster(self, stages: list[Run], compact: bool | None, client: Any) -> FactorFit:
+        """Run each chain as one Dask task. A later stage starts again, and ends with the same draws."""
+        shapes = _shapes(self.chain(stages[0], 0), stages[0].chains, stages[0].draws)
+        draws = allocated(shapes)
+        for run in stages:
+            for index, chain in enumerate(
+                parallel_map(_whole_chain, (self, run), range(run.chains), client=client)
+            ):
+                for name, array in draws.items():
+                    array[index] = chain[name]
+            fit = self.fit(run, _joined(draws, run.draws, True))
+            if fit.diagnose()["converged"].all():
+                break
+        return fit.compact() if compact or (compact is None and n_bytes(shapes) > COMPACT_BYTES) else fit
+
+
+class _Stream:
+    """Makes a compact fit of chains' states as they come, each as a fit of one draw."""
+
+    def __init__(self, sampler: Sampler, run: Run) -> None:
+        self.sampler, self.run, self.records = sampler, run, list[Arrays]()
+        self.compactor: Any = None
+
+    def add(self, chain: Chain) -> None:
+        draws = allocated(_shapes(chain, 1))
+        _keep(chain, draws, 0)
+        # Rows without ratings come from the prior, and need a seed of their own each time.
+        self.last = self.sampler.fit(Run(1, 1, self.run.seed + len(self.records)), draws)
+        if self.compactor is None:
+            self.compactor = Compactor(self.last.ratings, self.last.parts, self.run)
+            self.monitored: Pairs = self.last.monitored_pairs()
+        self.compactor.add(self.last.parts, 0)
+        self.records.append(self.last.draw_records(self.monitored))
+        if len(self.records) <= 4 * self.run.chains:
+            self.records[-1]["unexplained"] = self.last.unexplained()
+
+    def fit(self, run: Run) -> FactorFit:
+        records = {
+            name: by_chain(np.hstack([each[name] for each in self.records]).T, run).T
+            for name in ("predictions", "scales")
+        }
+        records["unexplained"] = np.mean(
+            [each["unexplained"] for each in self.records if "unexplained" in each], axis=0
+        )
+        return self.last.compacted(self.compactor, run, records)
 
 
 def _shapes(chain: Chain, *leading: int) -> Shapes:
@@ -29,88 +177,73 @@ def _shapes(chain: Chain, *leading: int) -> Shapes:
     }
 
 
+def _keep(chain: Chain, draws: Arrays, draw: int) -> None:
+    for step in chain.steps:
+        for name in step.state.keys() & draws.keys():
+            side = step.by_id.get(name)
+            draws[name][draw, side.codes if side and len(side.codes) < side.n_ids else ...] = step.state[name]
+
+
 def _advance(chain: Chain, until: int, run: Run, draws: Arrays) -> None:
     """Sweep, and keep every `thin`-th state after `tune` in `draws` (draws, ...)."""
-    sides = {name: side for step in chain.steps for name, side in step.by_id.items()}
-    rows = {name: side.codes for name, side in sides.items() if len(side.codes) < side.n_ids}
     while chain.sweeps < until:
         chain.sweep()
         n_kept, phase = divmod(chain.sweeps - run.tune, run.thin)
         if n_kept > 0 and phase == 0:
-            state = chain.state
-            for name, kept in draws.items():
-                kept[n_kept - 1, rows.get(name, ...)] = state[name]
-
-
-def sample_on_threads(
-    design: Design,
-    parts: Sequence[Part],
-    run: Run,
-    cores: int,
-    progressbar: bool,
-    checkpoint: Checkpoint | None,
-) -> tuple[Arrays, int]:
-    """Return arrays (chains, draws, ...), and how many draws each chain kept: all, unless interrupted."""
-    stop, reached = threading.Event(), [0]
-    with ExitStack() as stack:
-        stack.enter_context(single_threaded_blas())
-        pools = [
-            stack.enter_context(ThreadPool(max(cores // run.chains, 1), stop)) for _ in range(run.chains)
-        ]
-        chains = [Chain(design, parts, run.seed, (index,), pool) for index, pool in enumerate(pools)]
-        shapes = _shapes(chains[0], run.chains, run.draws)
-        draws = allocated(shapes) if checkpoint is None else checkpoint.opened(shapes)
-        try:
-            with _progress(run, progressbar) as report, ThreadPool(min(cores, run.chains), stop) as pool:
-                for reached[0] in _take_turns(chains, run, draws, pool, checkpoint):
-                    report(reached[0])
-        except KeyboardInterrupt:
-            n_kept = (reached[0] - run.tune) // run.thin
-            if n_kept <= 0:
-                raise
-            warnings.warn(f"Interrupted: keeping {n_kept} of {run.draws} draws per chain.", stacklevel=3)
-            return draws, n_kept
-    return draws, run.draws
+            _keep(chain, draws, n_kept - 1)
 
 
 def _take_turns(
-    chains: list[Chain], run: Run, draws: Arrays, pool: ThreadPool, checkpoint: Checkpoint | None
+    chains: list[Chain],
+    run: Run,
+    draws: Arrays,
+    stream: _Stream | None,
+    pool: ThreadPool,
+    checkpoint: Checkpoint | None,
+    stage: int,
 ) -> Iterator[int]:
     """Advance all chains a leg at a time, and yield the sweeps that each has done."""
-    done = 0 if checkpoint is None else checkpoint.restore(chains)
 
     def advance(index: int, until: int) -> None:
         _advance(chains[index], until, run, {name: array[index] for name, array in draws.items()})
 
-    leg, written = 1, time.monotonic()
+    if checkpoint and checkpoint.header["stage"] != stage:  # before the last stage's draws are overwritten
+        checkpoint.write(chains, stage, 0)
+    done, leg, written = chains[0].sweeps, 1, time.monotonic()
     while done < run.n_sweeps:
-        started, done = time.monotonic(), min(done + leg, run.n_sweeps)
+        next_kept = run.tune + (max(done - run.tune, 0) // run.thin + 1) * run.thin
+        started, done = time.monotonic(), min(done + leg, next_kept if stream else run.n_sweeps)
         pool.run(advance, [(index, done) for index in range(run.chains)])
         now = time.monotonic()
         leg = max(1, min(4 * leg, int(leg * _LEG_SECONDS / (now - started + 1e-6))))
+        if stream and done == next_kept:
+            for chain in chains:
+                stream.add(chain)
         yield done
-        if checkpoint is not None and (now - written >= checkpoint.every or done == run.n_sweeps):
-            checkpoint.write(chains)
+        if checkpoint and (now - written >= checkpoint.every or done == run.n_sweeps):
+            checkpoint.write(chains, stage, max(done - run.tune, 0) // run.thin)
             written = time.monotonic()
 
 
-def sample_on_cluster(design: Design, parts: Sequence[Part], run: Run, client: Any) -> Arrays:
-    """Return arrays (chains, draws, ...), from one Dask task for each chain."""
-    draws = allocated(_shapes(Chain(design, parts, run.seed, (0,)), run.chains, run.draws))
-    for index, chain in enumerate(
-        parallel_map(_whole_chain, (design, parts, run), range(run.chains), client=client)
-    ):
-        for name, array in draws.items():
-            array[index] = chain[name]
-    return draws
-
-
-def _whole_chain(job: tuple[Design, Sequence[Part], Run], index: int) -> Arrays:
-    design, parts, run = job
-    chain = Chain(design, parts, run.seed, (index,))
+def _whole_chain(job: tuple[Sampler, Run], index: int) -> Arrays:
+    sampler, run = job
+    chain = sampler.chain(run, index)
     draws = allocated(_shapes(chain, run.draws))
     _advance(chain, run.n_sweeps, run, draws)
     return draws
+
+
+def _joined(draws: Arrays, n_kept: int, may_share: bool) -> Arrays:
+    """Join the first `n_kept` draws of each chain end to end: in place, or else in arrays of their own."""
+    found = {name: array.reshape(-1, *array.shape[2:]) for name, array in draws.items()}
+    if not may_share:
+        found = allocated({name: array.shape for name, array in found.items()})
+    for name, array in draws.items():
+        if not may_share or n_kept < array.shape[1]:
+            for place, (chain, draw) in enumerate(np.ndindex(len(array), n_kept)):
+                found[name][place] = array[chain, draw]
+        found[name] = found[name][: len(array) * n_kept]
+    return found
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What an embedding's prior mean is linear in: a constant, implicit feedback and features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -39,6 +39,8 @@ def covariates_of(design: Design, n_components: int, cores: int | None) -> "dict
 
 def _product(feedback: Any, vectors: np.ndarray, cores: int | None) -> np.ndarray:
     """Return ``feedback @ vectors`` a few columns at a time, which suits the cache and threads."""
+    if feedback.nnz < len(vectors):  # copying the columns would cost more than the product
+        return feedback @ np.ascontiguousarray(vectors)
     parts = batches(vectors.shape[1], 48)
     return np.hstack(
         parallel_map(
@@ -88,6 +90,8 @@ class Covariates:
     groups : int64 array (covariates,)
         Covariates of a group share a learnt level of shrinkage.
     was_rated : bool array (all rows,)
+    line_codes : int64 array
+        Whose each line of `rated` is; -1 if that is not kept.
     donors : int64 array
         Hot-deck donors: lines of `rated` whose covariates stand in for those of rows without ratings.
     """
@@ -99,6 +103,7 @@ class Covariates:
     groups: np.ndarray
     was_rated: np.ndarray
     donors: np.ndarray
+    line_codes: np.ndarray
 
     @classmethod
     def of(
@@ -127,7 +132,16 @@ class Covariates:
         )
         groups = np.concatenate([[0], np.full(raw.shape[1], 1), 2 + sources])
         groups, donors = np.unique(groups, return_inverse=True)[1], _donors(counts[has_ratings])
-        return cls(rated, loadings, scaling, table.astype(np.float32), groups, has_ratings, donors)
+        return cls(
+            rated,
+            loadings,
+            scaling,
+            table.astype(np.float32),
+            groups,
+            has_ratings,
+            donors,
+            np.flatnonzero(has_ratings),
+        )
 
     @classmethod
     def constant(cls, was_rated: np.ndarray) -> Self:
@@ -139,6 +153,37 @@ class Covariates:
         """The Gram matrix of `rated`."""
         return self.rated.T.astype(np.float64) @ self.rated
 
+    def slimmed(self, linked: bool = True) -> Self:
+        """Keep only the donors' lines of `rated`, at half precision; and their codes, if still `linked`."""
+        lines, donors = np.unique(self.donors, return_inverse=True)
+        rated, loadings = self.rated[lines].astype(np.float16), self.loadings.astype(np.float16)
+        return replace(
+            self,
+            rated=rated,
+            loadings=loadings,
+            donors=donors,
+            line_codes=np.where(linked, self.line_codes[lines], -1),
+        )
+
+    def of_rows(self, kept: np.ndarray) -> Self:
+        """Return the covariates of the rows `kept` (sorted) alone. A lost donor's neighbour stands in."""
+        kept, lines = kept[kept < len(self.was_rated)], (self.line_codes < 0) | np.isin(self.line_codes, kept)
+        rated, codes = (
+            self.rated[lines],
+            np.where(self.line_codes < 0, -1, np.searchsorted(kept, self.line_codes))[lines],
+        )
+        if not lines.any():
+            rated, codes = self.rated.mean(axis=0, keepdims=True), np.array([-1])
+        donors = np.maximum(lines.cumsum()[self.donors] - 1, 0)
+        return replace(
+            self,
+            rated=rated,
+            line_codes=codes,
+            donors=donors,
+            features=self.features[kept],
+            was_rated=self.was_rated[kept],
+        )
+
     def of_newly_rated(self, design: Design, name: str) -> np.ndarray:
         """Return the covariates of the free rows on one side of an update's `design`."""
         from scipy.sparse import csr_array
@@ -149,13 +194,21 @@ class Covariates:
         rows, columns = cells[:: 1 if name == "users" else -1]
         entries = np.ones(len(rows), np.float32), (rows, other.codes[columns])
         codes, feedback = own.free, csr_array(entries, (len(own.codes), other.n_ids))[: own.n_free]
-        known = codes < len(self.features)
-        features = np.tile(self._rated_features.mean(axis=0), (len(codes), 1))
+        return self.given(codes, feedback)
+
+    def given(self, codes: np.ndarray, feedback: Any) -> np.ndarray:
+        """Return the covariates of the rows `codes`, if their ratings are `feedback` (rows, neighbours)."""
+        known = (codes >= 0) & (codes < len(self.features))
+        features = np.tile(self._rated_features.mean(axis=0, dtype=np.float32), (len(codes), 1))
         features[known] = self.features[codes[known]]
         columns = [np.ones((len(codes), 1)), features]
         if self.pattern_scaling.size:
-            columns.insert(1, _scaled(_raw_feedback(feedback, self.loadings, 1), self.pattern_scaling))
+            columns.insert(1, _scaled(_raw_feedback(feedback, self._wide_loadings, 1), self.pattern_scaling))
         return np.hstack(columns, dtype=np.float32)
+
+    @cached_property
+    def _wide_loadings(self) -> np.ndarray:
+        return self.loadings.astype(np.float32, copy=False)
 
     def of_unrated(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return what the features of rows `codes` say about their covariates, and what they leave open.

@@ -73,9 +73,12 @@ class Design:
     @classmethod
     def of(cls, ratings: Ratings, user_features: Any = None, item_features: Any = None) -> Self:
         """Arrange all of `ratings`, adding the ids that only the feature tables have."""
-        of_users = None if user_features is None else encode_features(user_features, ratings.users)
-        of_items = None if item_features is None else encode_features(item_features, ratings.items)
-        ratings = ratings.with_ids(of_users and of_users.ids, of_items and of_items.ids)
+        of_users, of_items = (
+            table if table is None or isinstance(table, Features) else encode_features(table, ids)
+            for table, ids in ((user_features, ratings.users), (item_features, ratings.items))
+        )
+        if of_users or of_items:
+            ratings = ratings.with_ids(of_users and of_users.ids, of_items and of_items.ids)
         design = cls.around(ratings, np.ones(ratings.n_users, bool), np.ones(ratings.n_items, bool))
         return replace(
             design,
@@ -91,7 +94,10 @@ class Design:
             rows = np.flatnonzero(free_users.take(users) | (free_items.any() and free_items.take(items)))
             users, items = users[rows], items[rows]
         (user_side, users), (item_side, items) = _numbered(users, free_users), _numbered(items, free_items)
-        starts, order = group_rows(users, len(user_side.codes))
+        if rows is None:  # shares the largest array with `ratings`
+            starts, order = np.unique(ratings.by_user.starts), ratings.by_user.order
+        else:
+            starts, order = group_rows(users, len(user_side.codes))
         return cls(
             ratings, user_side, item_side, order if rows is None else rows[order], starts, items[order]
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.design import Side
+from bayesrec.factor.normals import Normals
 from bayesrec.posterior.model import Run
 from bayesrec.posterior.storage import Snapshot, Variable
 from bayesrec.runtime.compiled import kernel
@@ -17,6 +18,7 @@ from bayesrec.runtime.streams import branch, stream_key, uniform
 from bayesrec.runtime.workers import batches, single_threaded_blas
 
 CELLS = 2**22  # numbers in one temporary array of rows
+SHARED_DRAWS = 24  # of a population's prior in a compact fit, which repeats them
 _PRIOR_STREAM = 2**32  # beyond any chain's
 
 
@@ -40,17 +42,42 @@ def read_only(array: np.ndarray) -> np.ndarray:
 class Patched:
     """Draws (draws, rows, size), of which the rows `codes` (sorted) are replaced or added by `patch`.
 
-    An update then copies none of the stored draws.
+    An update then copies none of the stored draws. A compact fit stores no rows, and has `normals` instead.
     """
 
     stored: np.ndarray
     codes: np.ndarray
     patch: np.ndarray
+    normals: Normals | None = None
 
     @classmethod
     def of(cls, stored: np.ndarray) -> Self:
         """Wrap `stored`, with nothing replaced."""
         return cls(stored, np.empty(0, np.int64), np.empty((len(stored), 0, stored.shape[2]), np.float32))
+
+    @classmethod
+    def compact(cls, normals: Normals, n_draws: int) -> Self:
+        """Wrap `normals`."""
+        return replace(
+            cls.of(np.empty((n_draws, 0, normals.means.shape[1]), np.float32)), normals=normals.as_saved()
+        )
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows before any update."""
+        return self.stored.shape[1] if self.normals is None else len(self.normals.means)
+
+    def of_rows(self, kept: np.ndarray, owners: np.ndarray) -> Self:
+        """Return only the rows `kept` (sorted), numbered anew. Their `owners` have new codes too."""
+        early, patched = kept[kept < self.n_rows], np.isin(self.codes, kept)
+        stored = self.stored if self.normals else np.ascontiguousarray(self.stored[:, early])
+        normals = self.normals and self.normals.of_rows(early, owners[: len(early)])
+        return type(self)(
+            stored,
+            np.searchsorted(kept, self.codes[patched]),
+            np.ascontiguousarray(self.patch[:, patched]),
+            normals,
+        )
 
     def with_rows(self, codes: np.ndarray, rows: np.ndarray) -> Self:
         """Return these draws with the rows `codes` set to `rows` (draws, codes, size)."""
@@ -59,22 +86,38 @@ class Patched:
             self, codes=joined, patch=np.concatenate([rows, self.patch], axis=1).take(first, axis=1)
         )
 
-    def sources(self, codes: np.ndarray, draws: np.ndarray) -> list[Source]:
-        """Say where the rows `codes` are. Those that are nowhere are in no source."""
-        in_stored = (codes >= 0) & (codes < self.stored.shape[1])
-        if len(self.codes) == 0:
-            return [Source(in_stored, read_only(self.stored), draws, codes)]
-        slots = np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)
-        in_patch = self.codes[slots] == codes
+    def sources(self, codes: np.ndarray, draws: np.ndarray, at_means: bool = False) -> list[Source]:
+        """Say where the rows `codes` are: first those that were fitted. Those that are nowhere are in none.
+
+        With `at_means`, a compact fit's rows are their means in every draw.
+        """
+        fitted, sources = (codes >= 0) & (codes < self.n_rows), []
+        if len(self.codes):
+            slots = np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)
+            sources.append(Source(self.codes[slots] == codes, read_only(self.patch), draws, slots))
+            fitted &= ~sources[0].chosen
+        if self.normals is None:
+            return [Source(fitted, read_only(self.stored), draws, codes), *sources]
+        if at_means:
+            return [
+                Source(fitted, read_only(self.normals.means[None]), np.zeros_like(draws), codes),
+                *sources,
+            ]
+        slots = np.zeros(len(codes), np.int64)
+        distinct, slots[fitted] = np.unique(codes[fitted], return_inverse=True)
         return [
-            Source(in_stored & ~in_patch, read_only(self.stored), draws, codes),
-            Source(in_patch, read_only(self.patch), draws, slots),
+            Source(fitted, read_only(self.normals.take(distinct, draws)), np.arange(len(draws)), slots),
+            *sources,
         ]
 
     def variables(self) -> dict[str, Variable]:
         """Return the arrays to save."""
         return {
-            "stored": (("sample", "row", "entry"), self.stored),
+            **(
+                self.normals.variables()
+                if self.normals
+                else {"stored": (("sample", "row", "entry"), self.stored)}
+            ),
             "codes": (("patched_row",), self.codes),
             "patch": (("sample", "patched_row", "entry"), self.patch),
         }
@@ -82,10 +125,19 @@ class Patched:
     @classmethod
     def restored(cls, arrays: dict[str, np.ndarray], n_draws: int) -> Self:
         """Undo `variables`."""
-        stored, codes, patch = arrays["stored"], arrays["codes"], arrays["patch"]
+        codes, patch, normals = (
+            arrays["codes"],
+            arrays["patch"],
+            None if "stored" in arrays else Normals.restored(arrays),
+        )
+        stored = (
+            arrays["stored"]
+            if normals is None
+            else np.empty((n_draws, 0, normals.means.shape[1]), np.float32)
+        )
         if len(stored) != n_draws or patch.shape != (n_draws, len(codes), stored.shape[2]):
             raise ValueError("its draws have the wrong shape")
-        return cls(stored, codes, patch)
+        return cls(stored, codes, patch, normals)
 
 
 def gathered(sources: list[Source]) -> np.ndarray:
@@ -131,7 +183,7 @@ class PopulationDraws:
         """Wrap a chain's kept arrays, and fill in the rows without ratings from the prior."""
         rows, shared = draws[f"{name}_rows"], (draws[f"{name}_coefficients"], draws[f"{name}_precision"])
         found, codes = (
-            cls(Patched.of(rows), *shared, covariates, _prior_key(run, name)),
+            cls(Patched.of(rows), *shared, covariates, prior_key(run, name)),
             np.flatnonzero(~covariates.was_rated),
         )
         if len(codes):
@@ -148,9 +200,9 @@ class PopulationDraws:
         """The length of a row."""
         return self.precisions.shape[1]
 
-    def sources(self, codes: np.ndarray, draws: np.ndarray) -> list[Source]:
+    def sources(self, codes: np.ndarray, draws: np.ndarray, at_means: bool = False) -> list[Source]:
         """Say where the rows `codes` are, drawing from the prior those that are nowhere."""
-        sources = self.rows.sources(codes, draws)
+        sources = self.rows.sources(codes, draws, at_means)
         missing = ~np.logical_or.reduce([source.chosen for source in sources])
         if missing.any():
             slots = np.zeros(len(codes), np.int64)
@@ -165,16 +217,32 @@ class PopulationDraws:
         return gathered(self.sources(codes, draws))
 
     def count_unstored(self, codes: np.ndarray) -> int:
-        """Return how many of `codes` may have to be drawn from the prior."""
-        return int(np.count_nonzero((codes < 0) | (codes >= self.rows.stored.shape[1])))
+        """Return how many of `codes` have to be drawn when they are asked for."""
+        return len(np.unique(codes[(codes < 0) | (codes >= self.rows.stored.shape[1])]))
+
+    def with_prior(self, coefficients: np.ndarray, precisions: np.ndarray) -> Self:
+        """Return a population with these shared draws, all of whose rows come from the prior."""
+        rows = Patched.of(np.empty((len(precisions), 0, self.size), np.float32))
+        return replace(
+            self,
+            rows=rows,
+            coefficients=coefficients.astype(np.float32),
+            precisions=precisions.astype(np.float32),
+        )
+
+    def of_ids(self, kept: np.ndarray) -> Self:
+        """Return only the rows `kept` (sorted), numbered anew."""
+        return replace(
+            self, rows=self.rows.of_rows(kept, np.arange(len(kept))), covariates=self.covariates.of_rows(kept)
+        )
 
     def side_by_side(self, codes: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Return the rows `codes` with one copy for each of `draws`, as a design numbers them."""
         return np.ascontiguousarray(self.take(codes, draws).transpose(1, 0, 2)).reshape(-1, self.size)
 
     def with_copies(self, side: Side, parts: list[np.ndarray]) -> Self:
-        """Undo `side_by_side` for the free rows of `side`, given successive batches of the draws."""
-        rows = np.hstack([part.reshape(len(side.codes), -1, self.size)[: side.n_free] for part in parts])
+        """Return these draws with the free rows of `side` set to `parts`, each (rows, draws, size)."""
+        rows = np.hstack(parts)
         return (
             replace(self, rows=self.rows.with_rows(side.free, rows.transpose(1, 0, 2)))
             if side.n_free
@@ -189,16 +257,18 @@ class PopulationDraws:
 
     @cached_property
     def _donors(self) -> np.ndarray:
-        return self.covariates.rated[self.covariates.donors]
+        return self.covariates.rated[self.covariates.donors].astype(np.float32)
 
     @cached_property
     def _roots(self) -> np.ndarray:
-        return np.linalg.inv(np.linalg.cholesky(self.precisions.astype(np.float64))).astype(
-            np.float32, order="C"
+        precisions = self.precisions[: SHARED_DRAWS if self.rows.normals else None].astype(np.float64)
+        return np.resize(
+            np.linalg.inv(np.linalg.cholesky(precisions)).astype(np.float32), self.precisions.shape
         )
 
     def variables(self) -> dict[str, Variable]:
         """Return the arrays to save."""
+        kept = slice(SHARED_DRAWS if self.rows.normals else None)
         covariates = {
             name: (tuple(f"{name}_{axis}" for axis in range(array.ndim)), array)
             for name, array in (
@@ -207,8 +277,8 @@ class PopulationDraws:
         }
         return {
             **self.rows.variables(),
-            "coefficients": (("sample", "covariate", "entry"), self.coefficients),
-            "precisions": (("sample", "entry", "other_entry"), self.precisions),
+            "coefficients": (("shared_sample", "covariate", "entry"), self.coefficients[kept]),
+            "precisions": (("shared_sample", "entry", "other_entry"), self.precisions[kept]),
             **covariates,
         }
 
@@ -219,15 +289,20 @@ class PopulationDraws:
         rows = Patched.restored(arrays, n_draws)
         covariates = Covariates(**{field.name: arrays[field.name] for field in fields(Covariates)})
         size, coefficients, precisions = rows.stored.shape[2], arrays["coefficients"], arrays["precisions"]
+        if rows.normals:
+            coefficients, precisions = (
+                np.resize(each, (n_draws, *each.shape[1:])) for each in (coefficients, precisions)
+            )
         if (coefficients.shape, precisions.shape) != (
             (n_draws, covariates.rated.shape[1], size),
             (n_draws, size, size),
         ):
             raise ValueError("its priors have the wrong shape")
-        return cls(rows, coefficients, precisions, covariates, _prior_key(run, name))
+        return cls(rows, coefficients, precisions, covariates, prior_key(run, name))
 
 
-def _prior_key(run: Run, name: str) -> np.uint64:
+def prior_key(run: Run, name: str) -> np.uint64:
+    """Return the key of the streams that draw a population's rows from its prior."""
     return stream_key(run.seed, _PRIOR_STREAM, ("users", "items", "responses").index(name))
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from bayesrec.errors import InputError
 from bayesrec.factor.design import Design
 from bayesrec.factor.sweep import Arrays, Chain, Step
 from bayesrec.factor.trace import Trace
@@ -47,6 +48,22 @@ class Part:
         """Return this part with what an update of `design` redrew, in successive batches of the draws."""
         return self
 
+    def with_prior_draws(self, run: Run, random: np.random.Generator) -> Self:
+        """Return this fitted part with draws from its prior instead."""
+        raise InputError(f"The term {self.name!r} can't draw from its prior. Sample its PyMC twin instead.")
+
+    def log_prior(self) -> Arrays:
+        """Return the log prior (draws,), up to a constant, of each parameter at the top of the hierarchy."""
+        return {}
+
+    def of_users(self, kept: np.ndarray) -> Self:
+        """Return this part with only the users whose codes are `kept`, numbered anew."""
+        return self
+
+    def without_history(self) -> Self:
+        """Return this part with nothing that tells who rated what, or when."""
+        return self
+
     def settings(self) -> dict[str, Any]:
         """Return what a saved fit's header says of this part."""
         return {"kind": type(self).__name__, "name": self.name}
@@ -83,7 +100,7 @@ class Unknown(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Term(Part):
-    """An additive part of the latent score."""
+    """An additive part of the latent score. Its kept arrays are all on the latent scale."""
 
     @classmethod
     def of(cls, design: Design, model: Any, cores: int | None) -> list[Self]:
@@ -93,6 +110,13 @@ class Term(Part):
     def add_scores(self, pairs: Pairs, draws: np.ndarray, scores: np.ndarray) -> Unknown | None:
         """Add this term, in the chosen `draws`, to the first columns of `scores` (pairs, padded draws)."""
         raise NotImplementedError
+
+    def add_to_grid(self, users: np.ndarray, items: np.ndarray, draws: np.ndarray, grid: np.ndarray) -> None:
+        """Add this term to `grid` (draws, users, items), if it differs between the items in a user's list."""
+
+    def effects(self) -> list[tuple[str, Any, np.ndarray]]:
+        """Return the term, the level and latent draws (draws,) of each row of ``fit.effects``."""
+        return []
 
     def twin(self, design: Design) -> Any:
         """Add this term's variables to the current PyMC model, and return its share of each score."""

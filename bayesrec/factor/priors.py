@@ -51,6 +51,9 @@ class FactorPriors:
         Scale of the half-normal prior on the sd of days' effects, and on that of sessions'.
     drift_sd : float
         Scale of the half-normal prior on the sd of one month's drift in a user's level.
+    context_sd : float
+        Of the slope of a number in the context, for one sd of it, and of the terms that correct for
+        selection.
     noise_shape, noise_rate : float
         Of the Gamma prior on the one noise precision of ``likelihood="gaussian", user_noise=False``.
     """
@@ -63,6 +66,7 @@ class FactorPriors:
     noise_shape: float = 2.0
     noise_rate: float = 1.0
     drift_sd: float = 0.2
+    context_sd: float = 0.5
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -87,3 +91,15 @@ class FactorPriors:
         """Return the degrees of freedom and inverse scale of the Wishart whose inverse has that mean."""
         excess = max(1, round(self.strength))
         return len(variances) + 1 + excess, np.diag(excess * variances)
+
+    def wishart_draws(self, variances: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+        """Return precisions (count, n, n) from that Wishart."""
+        degrees, inverse_scale = self.wishart(variances)
+        normals = random.standard_normal((count, degrees, len(variances))) / np.sqrt(inverse_scale.diagonal())
+        return normals.mT @ normals
+
+    def wishart_log_density(self, variances: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+        """Return that Wishart's log density at `precisions` (draws, n, n), up to a constant."""
+        degrees, inverse_scale = self.wishart(variances)
+        logs = np.linalg.slogdet(precisions.astype(np.float64))[1]
+        return ((degrees - len(variances) - 1) * logs - np.einsum("ab,dab->d", inverse_scale, precisions)) / 2

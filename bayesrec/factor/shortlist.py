@@ -1,11 +1,13 @@
 """Ruling items out of a list from a few draws, so that only contenders are scored with all of them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from bayesrec.factor.draws import PopulationDraws
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.policies import nth_largest
-from bayesrec.ranking.scorer import Block, Scorer
+from bayesrec.ranking.scorer import Block, Grid, Scorer
 from bayesrec.runtime.compiled import kernel
 from bayesrec.runtime.workers import batches
 
@@ -15,12 +17,20 @@ _BEND = 0.3  # allowed, per unit of latent variance, for the curve from scores t
 _SKEW = 0.2  # allowed, per sd from the mean, between a quantile and the normal's
 
 
-def shortlist(fit: Scorer, embeddings: PopulationDraws, block: Block, n: int, n_sds: float) -> np.ndarray:
+def shortlist(
+    fit: Scorer,
+    grid: Grid,
+    expected_draws: Callable,
+    embeddings: PopulationDraws,
+    block: Block,
+    n: int,
+    n_sds: float,
+) -> np.ndarray:
     """Narrow the block's mask in two rounds: all items by latent score, then by expected rating."""
     users, items, eligible = block
     if fit.run.total < 2 * _FIRST_DRAWS or len(items) <= 4 * n:
         return eligible
-    grid, draws = fit.score_grid(users, items), _spaced(fit, _FIRST_DRAWS)
+    draws = _spaced(fit, _FIRST_DRAWS)
     biases = embeddings.take(users, draws)[:, :, -1].copy()
     means, squares = np.zeros((2, *eligible.shape), np.float32)
     for part in batches(len(draws), fit.grid_cells // eligible.size):
@@ -40,7 +50,7 @@ def shortlist(fit: Scorer, embeddings: PopulationDraws, block: Block, n: int, n_
     pairs, draws = Pairs(users[rows], items[columns]), _spaced(fit, _SECOND_DRAWS)
     center, slack = np.empty((2, len(pairs)), np.float32)
     for part in batches(len(pairs), fit.batch_cells // len(draws)):
-        expected = fit.expected_draws(pairs[part], slice(0, None, draws[1]))
+        expected = expected_draws(pairs[part], slice(0, None, draws[1]))
         mean = expected.mean(axis=1)
         expected -= mean[:, None]
         sd = np.sqrt(np.einsum("pd,pd->p", expected, expected) / (len(draws) - 1))

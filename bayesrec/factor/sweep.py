@@ -53,8 +53,12 @@ class Step:
         """Recompute whatever is derived from the state, which was set from outside."""
 
     def redrawn(self) -> Arrays:
-        """Return what an update hands to the part's `folded_in`."""
-        return self.state
+        """Return what an update hands to the part's `folded_in`: by default, copies of the free rows."""
+        copies = self.chain.design.n_copies
+        return {
+            name: self.state[name].reshape(len(side.codes), copies, -1)[: side.n_free].copy()
+            for name, side in self.by_id.items()
+        }
 
 
 class Chain:

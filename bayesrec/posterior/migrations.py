@@ -29,7 +29,10 @@ def migrated_checkpoint(snapshot: Snapshot, folder: Path) -> Snapshot:
             "responses": {"user_amplitude": False} if bare else {},
         }
         if "priors" in settings:
-            settings["drift"], settings["priors"]["drift_sd"] = True, 0.2  # the defaults; `layers` has none
+            settings["drift"] = True  # the defaults, so that the same call matches; `layers` has no drift
+            settings["priors"] |= {"drift_sd": 0.2, "context_sd": 0.5}
+        run = snapshot.header["identity"]["run"]
+        snapshot.header |= {"stages": [(run["tune"], run["thin"])], "stage": 0, "n_kept": 0, "checksums": {}}
         for name, chain in snapshot.groups.items():
             snapshot.groups[name] = {
                 key.replace("styles", "responses"): value for key, value in chain.items()
@@ -63,6 +66,13 @@ def _factor_parts(snapshot: Snapshot) -> None:
         }
     else:
         snapshot.header["manifest"]["settings"]["drift"] = False
+    for name in ("users", "items", "responses"):
+        groups[f"draws_of_{name}"]["line_codes"] = (
+            ("line",),
+            groups[f"draws_of_{name}"]["was_rated"][1].nonzero()[0],
+        )
+    groups["records"] = {}
+    snapshot.header["taste"] = {"given_rating": False}  # which keeps the point predictions of rated pairs
     snapshot.header["parts"] = [likelihood, *effects, embeddings]
 
 

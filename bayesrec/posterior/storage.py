@@ -5,8 +5,9 @@ import json
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,16 @@ from typing import Any
 import numpy as np
 
 from bayesrec.errors import InputError
+from bayesrec.runtime.limits import memory_size
 
 FORMAT_VERSION = 3
 # Larger arrays are mapped rather than read, so a big fit opens at once and may exceed memory.
-MAPPED_BYTES = 128 * 2**20
+# Windows can't replace a file that is mapped, so there nothing is.
+MAPPED_BYTES = 2**62 if os.name == "nt" else 128 * 2**20
+_ALIGNMENT = 64  # bytes: a cache line
+# A file ends in this and the CRC-32 of all before it, which HDF5 ignores. Formats 1 and 2 have no checksum.
+_SEAL, _FIRST_SEALED = b"bayesrec crc32 ", 3
+_SEAL_SIZE = len(_SEAL) + 8
 
 type Variable = tuple[tuple[str, ...], np.ndarray]
 type Groups = dict[str, dict[str, Variable]]
@@ -89,18 +96,49 @@ def write_snapshot(snapshot: Snapshot, path: FilePath) -> None:
     import h5netcdf
 
     with replacing(path) as scratch, _ForgivingFile(scratch, "r+") as stream:
-        with h5netcdf.File(stream, "w") as file:
+        with h5netcdf.File(stream, "w", alignment_threshold=2**12, alignment_interval=_ALIGNMENT) as file:
             file.attrs["bayesrec_format"] = FORMAT_VERSION
             file.attrs["bayesrec"] = to_json(snapshot.header)
             for group_name, variables in snapshot.groups.items():
                 group = file.create_group(group_name)
                 for name, variable in variables.items():
-                    _write_variable(group, name, *variable)
+                    _write_variable(group, name, *variable, narrow=group_name != "posterior")
                     stream.raise_failure()
+        stream.write(_seal_of(stream, stream.seek(0, os.SEEK_END)))
         stream.raise_failure()
 
 
-def _write_variable(group: Any, name: str, dims: tuple[str, ...], array: np.ndarray) -> None:
+def _seal_of(stream: Any, length: int) -> bytes:
+    """Return the seal of a file's first `length` bytes, and leave the stream after them."""
+    checksum = stream.seek(0)
+    while block := stream.read(min(2**22, length - stream.tell())):
+        checksum = zlib.crc32(block, checksum)
+    return _SEAL + b"%08x" % checksum
+
+
+def _is_sealed(stream: Any) -> bool:
+    """Tell whether a file ends in a seal. Refuse a wrong one first, as HDF5 could crash on it."""
+    length = stream.seek(max(stream.seek(0, os.SEEK_END) - _SEAL_SIZE, 0))
+    seal = stream.read()
+    if seal.startswith(_SEAL) and seal != _seal_of(stream, length):
+        raise ValueError("its checksum is wrong")
+    return seal.startswith(_SEAL)
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """Return a long column in the smallest type that loses nothing."""
+    if array.ndim == 1 and len(array) > 1000 and array.dtype.kind in "if":
+        for dtype in (np.int8, np.float16, np.int16, np.int32, np.float32):
+            with np.errstate(all="ignore"):
+                if dtype().itemsize < array.itemsize and all(
+                    part.astype(dtype).astype(part.dtype).tobytes() == part.tobytes()
+                    for part in np.array_split(array, 1 + len(array) // 2**20)
+                ):
+                    return array.astype(dtype)
+    return array
+
+
+def _write_variable(group: Any, name: str, dims: tuple[str, ...], array: np.ndarray, narrow: bool) -> None:
     import h5py
 
     for dim, length in zip(dims, array.shape, strict=True):
@@ -108,7 +146,14 @@ def _write_variable(group: Any, name: str, dims: tuple[str, ...], array: np.ndar
             group.dimensions[dim] = length
     array = array.view(np.int8) if array.dtype == bool else array  # netCDF has no booleans
     is_text = array.dtype.kind in "OU"
-    variable = group.create_variable(name, dims, h5py.string_dtype() if is_text else array.dtype)
+    dtype, array = array.dtype, _narrowed(array) if narrow and array.nbytes <= MAPPED_BYTES else array
+    halves = array.dtype == np.float16  # which netCDF lacks, so their bits are written
+    variable = group.create_variable(
+        name, dims, h5py.string_dtype() if is_text else np.uint16 if halves else array.dtype
+    )
+    if halves or array.dtype != dtype:
+        variable.attrs["types"] = f"{array.dtype.name} {dtype.name}"
+    array = array.view(np.uint16) if halves else array
     if array.size:
         variable[...] = _escaped(array) if is_text else array
 
@@ -140,7 +185,9 @@ def read_snapshot(path: FilePath) -> Snapshot:
     import h5py
 
     try:
-        with Path(path).expanduser().open("rb") as stream, h5py.File(stream, "r") as file:
+        with ExitStack() as stack:
+            stream = stack.enter_context(Path(path).expanduser().open("rb"))
+            is_sealed, file = _is_sealed(stream), stack.enter_context(h5py.File(stream, "r"))
             if "bayesrec_format" not in file.attrs:
                 raise InputError(f"{path} is a netCDF or HDF5 file, but not a fit saved by bayesrec.")
             version = int(np.ravel(file.attrs["bayesrec_format"])[0])
@@ -149,6 +196,8 @@ def read_snapshot(path: FilePath) -> Snapshot:
                     f"{path} has format version {version}, and this bayesrec reads up to {FORMAT_VERSION}. "
                     "Upgrade bayesrec."
                 )
+            if version >= _FIRST_SEALED and not is_sealed:
+                raise ValueError("its checksum is missing")
             groups = {name: _read_group(group, stream) for name, group in file.items()}
             return Snapshot(json.loads(file.attrs["bayesrec"]), groups, version)
     except InputError:
@@ -181,10 +230,17 @@ def _read_group(group: Any, stream: Any) -> dict[str, Variable]:
         offset = dataset.id.get_offset()
         if dataset.dtype.kind == "O":
             array = _unescaped(dataset.asstr()[...])
-        elif dataset.nbytes > MAPPED_BYTES and offset is not None:
+        elif (
+            dataset.nbytes > MAPPED_BYTES
+            and offset is not None
+            and (offset % dataset.dtype.itemsize == 0 or dataset.nbytes > memory_size() / 4)
+        ):
             array = np.asarray(np.memmap(stream, dataset.dtype, "r", offset, dataset.shape))
         else:
             array = dataset[...]
+        if "types" in dataset.attrs:
+            written, wanted = np.ravel(dataset.attrs["types"]).astype(str)[0].split()
+            array = array.view(written).astype(wanted)
         variables[name] = (dims, array)
     return variables
 

@@ -1,7 +1,7 @@
 """User-item pairs as integer codes."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,18 +22,21 @@ class Pairs:
     context : DataFrame or None
         The columns of the training ratings' context, NaN where missing. Categories keep their training
         codes, and new ones follow those.
+    assigned : bool array of shape (pairs,), or None
+        Whether the item is offered to the user, and not of their own choosing.
     """
 
     users: np.ndarray
     items: np.ndarray
     times: np.ndarray | None = None
     context: pd.DataFrame | None = None
+    assigned: np.ndarray | None = None
 
     @classmethod
     def of(cls, ratings: Ratings, rows: slice | np.ndarray = slice(None)) -> Self:
         """Return the pairs of the chosen `rows` of `ratings`, in its codes."""
         users, items = (codes[rows].astype(np.int64) for codes in (ratings.user_codes, ratings.item_codes))
-        return cls(users, items, *_chosen(ratings.times, ratings.context, rows))
+        return cls(users, items, *_chosen(rows, ratings.times, ratings.context, ratings.assigned))
 
     @classmethod
     def crossing(cls, users: np.ndarray, items: np.ndarray) -> Self:
@@ -44,13 +47,17 @@ class Pairs:
         return len(self.users)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Pairs":
-        return Pairs(self.users[rows], self.items[rows], *_chosen(self.times, self.context, rows))
+        return Pairs(
+            self.users[rows], self.items[rows], *_chosen(rows, self.times, self.context, self.assigned)
+        )
 
 
-def _chosen(
-    times: np.ndarray | None, context: pd.DataFrame | None, rows: slice | np.ndarray
-) -> tuple[np.ndarray | None, pd.DataFrame | None]:
-    return (
-        None if times is None else times[rows],
-        None if context is None else context.iloc[rows].reset_index(drop=True),
-    )
+def _chosen(rows: slice | np.ndarray, *columns: Any) -> list[Any]:
+    return [
+        column.iloc[rows].reset_index(drop=True)
+        if isinstance(column, pd.DataFrame)
+        else None
+        if column is None
+        else column[rows]
+        for column in columns
+    ]

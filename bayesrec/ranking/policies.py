@@ -45,7 +45,7 @@ class Request[Fit: Scorer]:
 
 def expected_grid(request: Request, block: Block) -> Grid:
     """Return draws of scores in the order of ``expected``."""
-    return request.fit.score_grid(block.users, block.items)
+    return request.fit.block_grid(block)
 
 
 class Policy(NamedTuple):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,18 @@ from bayesrec.errors import InputError, Keyword
 from bayesrec.posterior.diagnostics import convergence_line, diagnosis, monitored_rows
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.model import Seed, resolve_seed
-from bayesrec.posterior.storage import Variable
-from bayesrec.ranking.eligibility import Eligibility
-from bayesrec.ranking.lists import top_table
+from bayesrec.posterior.storage import FilePath, Variable
+from bayesrec.ranking.charts import chart
+from bayesrec.ranking.eligibility import Eligibility, distinct_ids
+from bayesrec.ranking.lists import rank_draws, top_table
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.policies import POLICIES, Policy, Request
-from bayesrec.ranking.scorer import Scorer
-from bayesrec.runtime.limits import require_choice, require_count
+from bayesrec.ranking.scorer import Block, Scorer
+from bayesrec.runtime.limits import require_choice, require_count, require_memory
 from bayesrec.runtime.streams import generator
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 VISITOR = "visitor"  # the user in a list for ``history=``
 
@@ -105,6 +109,102 @@ class Recommender(Scorer):
         table.attrs = {**interval.attrs, "by": by, "n": n}
         return table
 
+    def ranks(self, user: Any, items: Any = None) -> "xr.DataArray":
+        """Return draws (chain, draw, item) of the items' ranks by ``expected`` for `user`, for ArviZ.
+
+        Rank 1 is the best among all the items that the user may be offered, and `items`. By default those are
+        all of them.
+        """
+        import xarray as xr
+
+        users, labels = self.seen.users.codes([user]), self.seen.items.labels
+        asked, names = (
+            (np.empty(0, np.int64), labels) if items is None else distinct_ids(self.seen.items, items)
+        )
+        codes = np.union1d(np.arange(len(labels)), asked)
+        eligible = np.isin(codes, asked)
+        eligible[codes >= 0] |= self.eligibility().mask(users)[0]
+        columns = np.flatnonzero(eligible) if items is None else np.searchsorted(codes, asked)
+        block = Block(users, codes, eligible[None])
+        found = np.empty((0, self.run.total), np.int32)
+        if len(columns):
+            found = rank_draws(
+                self, self.block_grid(block), block, np.zeros_like(columns), columns, self.cores
+            )
+        coords = {
+            "chain": range(self.run.chains),
+            "draw": range(self.run.draws),
+            "item": (names[columns] if items is None else names).to_numpy(),
+        }
+        return xr.DataArray(
+            found.T.reshape(self.run.chains, self.run.draws, len(columns)), coords, name="rank"
+        )
+
+    def top_users(
+        self,
+        item: Any,
+        n: int = 10,
+        *,
+        include_rated: bool = False,
+        ci_prob: float = CI_PROB,
+        ci_kind: str = CI_KIND,
+    ) -> pd.DataFrame:
+        """List the `n` users with the highest ``expected`` for `item`, among those who have not seen it.
+
+        Returns
+        -------
+        DataFrame
+            ``position, user, expected, lower, upper, p_top, position_lower, position_upper``.
+        """
+        seen, code, interval = self.seen, self.seen.items.codes([item]), Interval(ci_prob, ci_kind)
+        users = np.arange(len(seen.users))
+        if not (include_rated or self.repeats):
+            users = np.setdiff1d(
+                users, np.searchsorted(seen.starts, np.flatnonzero(seen.item_codes == code), "right") - 1
+            )
+        require_memory(12 * len(users) * self.run.total, f"Draws for {len(users):,} users", "Use predict.")
+        found = self.by_pair(
+            lambda pairs, _: {
+                "expected": self.expected(pairs),
+                "draws": np.float32(self.expected_draws(pairs)),
+            },
+            Pairs.crossing(users, code),
+        )
+        return chart("user", seen.users.labels[users], found["draws"], found["expected"], n, interval)
+
+    def without(self, *, users: Any) -> Self:
+        """Return the fit with the ids, histories and own parameters of `users` erased.
+
+        What their data taught about items and about users in general remains. To remove that too, fit again.
+        """
+        codes, labels = distinct_ids(self.seen.users, users)
+        if (codes < 0).any():
+            raise InputError(
+                f"The user {labels.tolist()[codes.argmin()]!r} is not in this fit, so nothing was erased."
+            )
+        if len(codes) == len(self.seen.users):
+            raise InputError("That would erase every user. Keep some, or delete the fit.")
+        return self.without_users(codes)
+
+    def save(self, path: FilePath, *, history: bool = True) -> None:
+        """Write the fit to one netCDF file, which `bayesrec.load` and ArviZ open.
+
+        With `history`, the file holds who rated or picked what: share it as you would share that. Without,
+        lists no longer leave out a user's seen items unless those are passed as `exclude`. An old file at
+        `path` stays whole until the new one is.
+        """
+        Scorer.save(self if history else self.without_history(), path)
+
+    def without_users(self, codes: np.ndarray) -> Self:
+        """Return the fit with no trace of the users with these codes."""
+        raise InputError(f"A {type(self).__name__} can't erase users. Fit it again without them.")
+
+    def without_history(self) -> Self:
+        """Return the fit with no trace of who has seen what."""
+        raise InputError(
+            f"A {type(self).__name__} needs its history to predict, so it can't be saved without."
+        )
+
     def prefers(self, user: Any, item: Any, other: Any) -> float:
         """Return the probability that `user` has a higher ``expected`` for `item` than `other`."""
         pairs = Pairs.crossing(self.seen.users.codes([user]), self.seen.items.codes([item, other]))
@@ -143,6 +243,10 @@ class Recommender(Scorer):
         users = np.searchsorted(self.seen.starts, rows, "right") - 1
         return Pairs(users, generator(1).permutation(self.seen.item_codes[rows]).astype(np.int64))
 
+    def monitored_draws(self) -> np.ndarray:
+        """Return the draws (pairs, draws) that `diagnose` judges predictions by."""
+        return self.expected_draws(self.monitored_pairs())
+
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""
         mixing = convergence_line(self.diagnose()) if self.has_chains else "independent draws"
@@ -153,6 +257,4 @@ class Recommender(Scorer):
         parameters = {
             name: draws.reshape(len(draws), -1).T for name, (_, draws) in self.parameter_draws().items()
         }
-        return diagnosis(
-            {"predictions": self.expected_draws(self.monitored_pairs()), **parameters}, self.run.chains
-        )
+        return diagnosis({"predictions": self.monitored_draws(), **parameters}, self.run.chains)

@@ -59,6 +59,10 @@ class Scorer(Fit):
         pairs = Pairs.crossing(users, items)
         return lambda draws: self.expected_draws(pairs, draws).T.reshape(-1, len(users), len(items))
 
+    def block_grid(self, block: Block) -> Grid:
+        """Return `score_grid` for a block. It need be right only where the block's mask is true."""
+        return self.score_grid(block.users, block.items)
+
     def shortlist(self, block: Block, n: int, n_sds: float) -> np.ndarray:
         """Narrow the block's mask to the items that may be among the `n` best by mean + `n_sds` x sd."""
         return block.eligible

@@ -14,9 +14,10 @@ from bayesrec.data.ratings import Ratings, ratings_like
 from bayesrec.data.readers import read_pairs
 from bayesrec.data.scale import Scale
 from bayesrec.errors import InputError, Keyword
-from bayesrec.posterior.diagnostics import monitored_rows
+from bayesrec.posterior.diagnostics import MONITORED, monitored_rows
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.storage import Snapshot, Variable
+from bayesrec.ranking.charts import chart
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.recommender import Recommender
 from bayesrec.ranking.scorer import ALL_DRAWS
@@ -26,9 +27,13 @@ from bayesrec.rating.policies import POLICIES
 from bayesrec.rating.prediction import Forecast, prediction_table, probability_table
 from bayesrec.rating.predictive import Predictive
 from bayesrec.rating.relevance import PickModel
+from bayesrec.runtime.streams import generator
+from bayesrec.runtime.workers import batches, parallel_map
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_AVERAGED_PAIRS, _LEAST_AVERAGED = 400_000, 100  # in the items' averages: pairs in all, and users at least
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -42,6 +47,8 @@ class RatingFit(Recommender):
     ----------
     ratings : Ratings
         The training data. Its ids include those known only by their features.
+    had_ratings : two bool arrays, or None
+        In a fit without its history, the users and the items that had ratings in it.
     """
 
     policies = POLICIES
@@ -49,6 +56,7 @@ class RatingFit(Recommender):
     has_pointwise_likelihood: ClassVar[bool] = True  # whether ratings are independent given a draw
 
     ratings: Ratings
+    had_ratings: tuple[np.ndarray, np.ndarray] | None = None
 
     def predict(self, pairs: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
         """Predict ratings, with both kinds of uncertainty.
@@ -69,7 +77,7 @@ class RatingFit(Recommender):
             are false for ids that had no ratings.
         """
         interval = Interval(ci_prob, ci_kind)
-        return prediction_table(self, self.forecast, self.asked(pairs), interval, self.rating_sds)
+        return prediction_table(self, self.forecast_with_draws, self.asked(pairs), interval, self.rating_sds)
 
     def predict_proba(self, pairs: Any) -> pd.DataFrame:
         """Return the next rating's probabilities: a row per pair, a column per level."""
@@ -85,7 +93,101 @@ class RatingFit(Recommender):
         for role in new.extras.keys() - self.ratings.extras.keys():
             raise InputError("The fit was made without ", Keyword(role), ". Leave it out, or fit again.")
         new = dataclasses.replace(new, context=contexts.aligned(new.context, self.ratings.context))
+        if self.had_ratings is not None:
+            users = self.ratings.users.codes(new.users.labels)
+            if self.seen.known_users[users[users >= 0]].any():
+                self.require_history("Updating a known user")
         return self.folded_in(self.ratings.merged(new), new)
+
+    def top_items(self, n: int = 10, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
+        """List the `n` items with the highest expected rating, averaged over all users.
+
+        An item with few ratings is shrunk towards its like, so one rave does not lead the chart.
+
+        Returns
+        -------
+        DataFrame
+            ``position, item, expected, lower, upper, p_top, position_lower, position_upper``, as in
+            `recommend`.
+        """
+        items = np.arange(self.ratings.n_items)
+        draws = self.item_average_draws(items)
+        return chart(
+            "item", self.ratings.items.labels, draws, draws.mean(axis=1), n, Interval(ci_prob, ci_kind)
+        )
+
+    def item_average_draws(self, items: np.ndarray) -> np.ndarray:
+        """Return the items' expected ratings averaged over a sample of users, of shape (items, draws)."""
+        users = np.flatnonzero(self.seen.known_users)
+        users = np.sort(
+            generator(0).permutation(users)[: max(_AVERAGED_PAIRS // len(items), _LEAST_AVERAGED)]
+        )
+
+        def summed(_: None, part: slice) -> np.ndarray:
+            draws = self.expected_draws(Pairs.crossing(users, items[part]))
+            return draws.reshape(len(users), -1, self.run.total).mean(axis=0, dtype=np.float64)
+
+        parts = batches(len(items), self.batch_cells // (len(users) * self.run.total))
+        return np.concatenate(parallel_map(summed, None, parts, cores=self.cores))
+
+    @property
+    def has_history(self) -> bool:
+        """Whether the fit holds the ratings that it was made from."""
+        return self.had_ratings is None
+
+    def require_history(self, what: str) -> None:
+        """Refuse `what` on a fit without its history."""
+        if not self.has_history:
+            raise InputError(
+                f"{what} needs the training ratings, and this fit was saved with ",
+                Keyword("history", False),
+                ". Use the whole fit.",
+            )
+
+    def require_joint_draws(self, what: str) -> None:
+        """Refuse `what` if the fit has dropped the correlations between users and items."""
+
+    def visitor_ratings(self, history: Any, user: Any) -> Ratings:
+        """Return a visitor's `history`, a table or dict of items and ratings, as those of `user`."""
+        if isinstance(history, dict | pd.Series) and not {"item", "rating"} <= set(history.keys()):
+            history = {"item": list(history.keys()), "rating": [history[item] for item in history.keys()]}  # noqa: SIM118
+        frame = history.to_frame() if isinstance(history, Ratings) else history
+        frame = pd.DataFrame(frame) if isinstance(frame, dict) else frame
+        if not hasattr(frame, "columns"):
+            raise InputError(
+                "For a model of ratings, ", Keyword("history"), " is a table with columns item and rating."
+            )
+        frame = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
+        if "user" in frame and frame["user"].nunique() > 1:
+            raise InputError(
+                Keyword("history"), " holds one visitor's ratings. For several users, use update."
+            )
+        return ratings_like(self.ratings, frame.assign(user=user))
+
+    def without_users(self, codes: np.ndarray) -> Self:
+        """Return the fit with those users' ids and ratings gone. A model drops what it has of them too."""
+        data, kept = self.ratings, np.ones(self.ratings.n_users, bool)
+        kept[codes] = False
+        rows = kept[data.user_codes]
+        numbers = (np.cumsum(kept, dtype=np.int32) - 1)[data.user_codes[rows]]
+        ratings = dataclasses.replace(
+            data.take(rows),
+            users=Ids(data.users.labels[kept]),
+            items=data.items,
+            user_codes=numbers,
+            item_codes=data.item_codes[rows],
+        )
+        had = self.had_ratings and (self.seen.known_users[kept], self.had_ratings[1])
+        return dataclasses.replace(self, ratings=ratings, had_ratings=had)
+
+    def without_history(self) -> Self:
+        """Return the fit with every id, and no rating."""
+        ratings = dataclasses.replace(
+            self.ratings.take(slice(0)), users=self.ratings.users, items=self.ratings.items
+        )
+        return dataclasses.replace(
+            self, ratings=ratings, had_ratings=(self.seen.known_users, self.seen.known_items)
+        )
 
     def to_arviz(
         self, pairs: Any = None, log_likelihood: bool = False, *, predictive: bool = True
@@ -136,6 +238,10 @@ class RatingFit(Recommender):
         predictive = self.draw_predictive(pairs).mixed(self.run.total)
         return Forecast(predictive.mean(), predictive)
 
+    def forecast_with_draws(self, pairs: Pairs) -> Forecast:
+        """Return `forecast`, with the expected ratings' draws if those come cheaply with it."""
+        return self.forecast(pairs)
+
     def rating_sds(self, pairs: Pairs, predictive: Predictive) -> np.ndarray:
         """Return the next ratings' sds, which hold all the uncertainty of the expected ratings."""
         return predictive.sd()
@@ -156,7 +262,23 @@ class RatingFit(Recommender):
     def seen(self) -> Seen:
         """The ids, and who rated what."""
         data = self.ratings
-        return Seen.of(data.users, data.items, data.user_codes, data.item_codes)
+        (starts, order), items = data.by_user, np.zeros(data.n_items, bool)
+        items[data.item_codes] = True
+        known = np.diff(starts) > 0, items
+        for now, earlier in zip(known, self.had_ratings or (), strict=False):
+            now[: len(earlier)] |= earlier
+        return Seen(data.users, data.items, starts, data.item_codes[order], *known)
+
+    def monitored_pairs(self) -> Pairs:
+        """Pair users and items at random, each as often as it occurs in the ratings."""
+        data = self.ratings
+        if len(data) == 0:
+            users, items = (
+                np.flatnonzero(known)[:MONITORED] for known in (self.seen.known_users, self.seen.known_items)
+            )
+            return Pairs(users, np.resize(items, len(users)))
+        own = Pairs.of(data, monitored_rows(len(data)))
+        return Pairs(own.users, generator(1).permutation(own.items))
 
     @cached_property
     def pick_model(self) -> PickModel:
@@ -171,6 +293,8 @@ class RatingFit(Recommender):
         """Return the lines that printing shows."""
         data = self.ratings
         sizes = f"{len(data):,} ratings by {data.n_users:,} users of {data.n_items:,} items"
+        if not self.has_history:
+            sizes = f"{data.n_users:,} users and {data.n_items:,} items, without their ratings"
         return {"data": sizes, **super().describe()}
 
     def snapshot(self) -> Snapshot:
@@ -187,7 +311,13 @@ class RatingFit(Recommender):
             group: {name: (("row",), array) for name, array in table.items()}
             for group, table in tables.items()
         }
-        groups["posterior"] = export.posterior_group(self, Pairs.of(data, monitored_rows(len(data))))
+        pairs = Pairs.of(data, monitored_rows(len(data))) if self.has_history else self.monitored_pairs()
+        groups["posterior"] = export.posterior_group(self, pairs)
+        if not self.has_history:
+            groups["had_ratings"] = {
+                "users": (("user",), self.seen.known_users),
+                "items": (("item",), self.seen.known_items),
+            }
         return Snapshot({"scale": dataclasses.asdict(data.scale), "extras": data.extras}, groups)
 
     @classmethod
@@ -196,7 +326,7 @@ class RatingFit(Recommender):
         columns, scale = snapshot.arrays("ratings"), snapshot.header["scale"]
         users, items = (Ids.from_arrays(snapshot.arrays(group)) for group in ("users", "items"))
         for codes, ids in ((columns["user_code"], users), (columns["item_code"], items)):
-            if codes.min() < 0 or codes.max() >= len(ids):
+            if codes.min(initial=0) < 0 or codes.max(initial=-1) >= len(ids):
                 raise ValueError("its ratings name ids that it does not hold")
         extras, context = snapshot.header.get("extras", {}), {}
         for number, name in enumerate(extras.get("context", ())):
@@ -223,4 +353,5 @@ class RatingFit(Recommender):
             extras.get("weight", "weight"),
             extras.get("assigned", "assigned"),
         )
-        return {"ratings": ratings}
+        had = snapshot.arrays("had_ratings") if "had_ratings" in snapshot.groups else None
+        return {"ratings": ratings, "had_ratings": had and (had["users"] > 0, had["items"] > 0)}

@@ -51,13 +51,19 @@ class MissedTaste:
         return _pair_normals(stream_key(self.run.seed, stream), _pool(), users, items, draws)
 
     def add_to_grid(
-        self, users: np.ndarray, items: np.ndarray, draws: np.ndarray, sds: np.ndarray, grid: np.ndarray
+        self,
+        users: np.ndarray,
+        items: np.ndarray,
+        draws: np.ndarray,
+        sds: np.ndarray,
+        grid: np.ndarray,
+        stream: int = _TASTE_STREAM,
     ) -> None:
         """Add `normals` times `sds` (draws, users) to a float32 `grid` (draws, users, items)."""
         users, items = np.array(users, np.int64), np.array(items, np.int64)
         breaks = (np.diff(items) != 1) | (items[1:] % _BLOCK == 0)
-        runs = np.r_[0, np.flatnonzero(breaks) + 1, len(items)]
-        key = stream_key(self.run.seed, _TASTE_STREAM)
+        runs = np.r_[0, np.flatnonzero(breaks) + 1, len(items)][: 1 + len(items)]
+        key = stream_key(self.run.seed, stream)
         _add_normals(key, _pool(), users, items, runs, draws, np.ascontiguousarray(sds, np.float32), grid)
 
     def given_ratings(

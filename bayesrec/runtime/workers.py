@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from bayesrec.runtime.limits import require_count
+from bayesrec import __version__
+from bayesrec.errors import InputError
+from bayesrec.runtime.limits import dask_worker, require_count
 
 type Columns = dict[str, np.ndarray]
 
@@ -20,11 +22,26 @@ def resolve_cores(cores: int | None) -> int:
     """Return the number of threads to use: `cores`, or all that this process may run on."""
     if cores is not None:
         return require_count("cores", cores)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    worker, allowed = dask_worker(), _cpu_count()
+    return min(
+        allowed,
+        worker.state.nthreads if worker else allowed,
+        int(os.environ.get("SLURM_CPUS_PER_TASK", allowed)),
+    )
+
+
+@cache
+def _cpu_count() -> int:
+    import joblib
+
+    return joblib.cpu_count()  # which heeds affinity and a container's quota
 
 
 @cache
 def _blas() -> ThreadpoolController:
+    # SciPy has a BLAS of its own, and a controller sees only what is loaded.
+    import scipy.linalg  # noqa: F401
+
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -91,6 +108,15 @@ def _map_on_cluster(function: Callable[..., Any], shared: Any, tasks: list[Any],
 
     from dask import delayed
 
+    # The function travels whole, so that a worker with any version, or none, can run it.
+    versions = client.run(lambda: __import__("bayesrec").__version__, on_error="return")
+    if others := {version if isinstance(version, str) else "none" for version in versions.values()} - {
+        __version__
+    }:
+        raise InputError(
+            f"This is bayesrec {__version__}, and a Dask worker has {', '.join(sorted(others))}. "
+            "Install the same version on every worker."
+        )
     sent = delayed(_Parcel(shared), traverse=False)
     graph = [delayed(_run_on_worker)(function, sent, _Parcel(task)) for task in tasks]
     with warnings.catch_warnings():

@@ -2,16 +2,25 @@
 
 import numpy as np
 import pytest
-from bayesrec.factor.terms.groups import Grouping
-from scipy import stats
+from scipy import linalg, stats
 
 import bayesrec as br
 from bayesrec.factor.design import Design, Side
-from bayesrec.factor.kernels import embeddings, grams, groups, noise_scales, population, scores, thresholds
+from bayesrec.factor.kernels import (
+    embeddings,
+    grams,
+    noise_scales,
+    population,
+    scores,
+    thresholds,
+    time_effects,
+)
 from bayesrec.factor.kernels.latent import draw_latent
+from bayesrec.factor.kernels.rescaling import NOTHING
 from bayesrec.factor.likelihoods import Gaussian, Ordinal
 from bayesrec.factor.likelihoods.base import ResponsePrior
-from bayesrec.factor.terms.embedding_steps import RowPrior
+from bayesrec.factor.terms.embedding_steps import Population
+from bayesrec.factor.terms.timeline import SESSION, Timeline
 from bayesrec.runtime.stacks import WIDEST_STACK
 from bayesrec.runtime.streams import stream_key
 
@@ -68,14 +77,14 @@ def test_rows_are_draws_from_the_regression_posterior(rank, count, relaxation):
 
     packed = grams.Regressors.empty(count, rank)
     grams.pack(neighbours, roots, packed)
-    prior = RowPrior.of(np.ones((COPIES, 1), np.float32), prior_mean[None, None], prior_precision[None])
+    prior = Population(None, np.tile(prior_mean, (1, COPIES, 1)), prior_precision[None]).prior(True)
     before = floats(rng.multivariate_normal(mean, covariance, COPIES))
     drawn, own_roots = before.copy(), np.full(COPIES, 1.3, np.float32)
     embeddings.draw_embeddings(
         stream_key(0),
         0,
         COPIES // 8 - 1,
-        layout.batches["users"],
+        layout.regressions["users"].batches,
         observed,
         packed,
         own_roots,
@@ -103,11 +112,20 @@ def test_rows_that_share_some_neighbours_each_get_their_own_regression(rank):
     roots, packed = floats(rng.uniform(0.5, 2, n_neighbours)), grams.Regressors.empty(n_neighbours, rank)
     grams.pack(neighbours, roots, packed)
     precisions = np.array([positive_definite(rng, size) for _ in range(3)])
-    prior = RowPrior.of(np.ones((7, 1), np.float32), rng.normal(size=(3, 1, size)), precisions)
+    prior = Population(None, rng.normal(size=(3, 7, size)), precisions).prior(True)
     own_roots, drawn = floats(rng.uniform(0.5, 2, n_rows)), np.zeros((n_rows, size), np.float32)
     # A relaxation of -1 mirrors a row in its conditional mean, with no noise.
     embeddings.draw_embeddings(
-        stream_key(0), 0, 3, layout.batches["items"], observed, packed, own_roots, prior, -1.0, drawn
+        stream_key(0),
+        0,
+        3,
+        layout.regressions["items"].batches,
+        observed,
+        packed,
+        own_roots,
+        prior,
+        -1.0,
+        drawn,
     )
     design = np.c_[neighbours[:, :-1], np.ones(n_neighbours)]
     for row in range(n_rows):
@@ -137,7 +155,7 @@ def test_latent_ratings_are_truncated_normals_even_far_out():
     )
     means, response = np.array([0.0, 0.3, -1, 1, 6, -6, 5, -4, 0.5]), np.log([0.7, 1.1, 0.8])
     layout, latent = copies_of(9), tiled(np.zeros(9))
-    arguments = (layout.starts, tiled(levels), tiled(means), likelihood.anchor, likelihood.center)
+    arguments = (layout.starts, tiled(levels), tiled(means), NOTHING, likelihood.anchor, likelihood.center)
     draw_latent(stream_key(0), 0, COPIES, *arguments, floats(np.tile(response, (COPIES, 1))), latent)
     edges = np.array([-np.inf, -0.5, 0.2, 1.3, np.inf])
     for draws, level, mean in zip(latent[:-WIDEST_STACK].reshape(COPIES, -1).T, levels, means, strict=True):
@@ -182,7 +200,7 @@ def test_responses_reach_the_posterior_that_importance_sampling_finds(likelihood
 
     layout, drawn = copies_of(11), floats(proposals[:COPIES])
     prior = ResponsePrior.of(COPIES, prior_mean[None, None], np.linalg.inv(covariance)[None], size)
-    ratings, latent = (0, COPIES, layout.starts, tiled(observed), tiled(means)), tiled(means)
+    ratings, latent = (0, COPIES, layout.starts, tiled(observed), tiled(means), NOTHING), tiled(means)
     for step in range(60):
         if isinstance(likelihood, Ordinal):
             thresholds.draw_thresholds(
@@ -196,40 +214,25 @@ def test_responses_reach_the_posterior_that_importance_sampling_finds(likelihood
     )
 
 
-def test_bias_and_day_effects_are_one_gaussian_block():
-    day_numbers, latent = np.array([0, 0, 0, 1, 2]), np.array([1.0, 0.4, 0.9, -0.5, 0.2])
-    layout, precision = copies_of(5, day_numbers), np.array([[2.0, 0.7], [0.7, 3.0]])
-    users, values = floats(np.tile([0.5, -0.3], (COPIES, 1))), np.full(3 * COPIES, 0.25, np.float32)
-    summaries, moved = np.zeros((2, 3 * COPIES), np.float32), tiled([-0.05] * 5)
-    ratings, roots = (
-        (0, COPIES, layout.starts, tuple(Grouping.of("day", layout)[:3])),
-        np.full(COPIES, 1.5, np.float32),
-    )
-    groups.summarize(*ratings, tiled(latent), moved, values, roots, *summaries)
-    prior = RowPrior.of(np.ones((COPIES, 1), np.float32), np.array([[[0.1, 0.2]]]), precision[None])
-    groups.draw_effects(stream_key(0), *ratings, *summaries, np.array([0.6]), prior, users, values, moved)
+def test_bias_drift_days_and_sessions_are_one_gaussian_block():
+    days, latent = np.array([0, 0, 0.5, 30, 90, 90.5]), np.array([1.0, 0.4, 0.9, -0.5, 0.2, 1.5])
+    design, variances = copies_of(6, days), np.array([[0.4, 0.2, 0.3, 0.1]])
+    timeline = tuple(Timeline.of(design, SESSION)[:5])
+    users, deviations = floats(np.tile([0.5, -0.3], (COPIES, 1))), np.full(COPIES, -0.5, np.float32)
+    effects, *summaries = np.zeros((3, 5 * COPIES), np.float32)
+    residuals = tiled(latent), tiled([-0.3] * 6), NOTHING, effects, np.full(COPIES, 1.5, np.float32)
+    time_effects.summarize(0, COPIES, design.starts, timeline, residuals, tuple(summaries))
+    layers = tuple(np.zeros(count * COPIES, np.float32) for count in (3, 3, 5))
+    block = timeline, tuple(summaries), deviations, variances, users, layers, effects
+    time_effects.draw_effects(stream_key(0), 0, COPIES, *block)
 
-    design = np.c_[np.ones(5), np.eye(3)[day_numbers]]
-    covariance = np.linalg.inv(np.diag([3.0, *[0.6**-2] * 3]) + 1.5**2 * design.T @ design)
-    weighted_mean = 1.5**2 * design.T @ latent + [3.0 * 0.2 - 0.7 * (0.5 - 0.1), 0, 0, 0]
-    assert_gaussian(np.c_[users[:, 1], values.reshape(-1, 3)], covariance @ weighted_mean, covariance)
-    np.testing.assert_allclose(moved[:5], users[0, 1] + values[day_numbers], atol=1e-6)
-
-
-def test_day_sd_reaches_its_posterior_on_a_grid():
-    rng = np.random.default_rng(0)
-    means, variances = floats(rng.normal(0, 0.7, 13 + 8)), floats(rng.uniform(0.1, 0.5, 13 + 8))
-    grid = np.linspace(1e-4, 3, 3000)
-    density = stats.norm.pdf(grid, 0, 0.4) * stats.norm.pdf(
-        means[:13], 0, np.sqrt(variances[:13] + grid[:, None] ** 2)
-    ).prod(axis=1)
-    drawn = [0.3]
-    for step in range(20_000):
-        drawn.append(groups.draw_sd(np.uint64(step), 13, means, variances, 0.4, drawn[-1]))
-    assert (
-        stats.kstest(drawn[20::20], lambda sd: np.interp(sd, grid, density.cumsum() / density.sum())).pvalue
-        > 1e-3
-    )
+    of_day, of_session = np.eye(3)[[0, 0, 0, 1, 2, 2]], np.eye(5)[[0, 0, 1, 2, 3, 4]]
+    matrix = np.c_[np.ones(6), of_day[:, 1:], of_day, of_session]
+    prior = linalg.block_diag(0.4, 0.2 * np.array([[1, 1], [1, 3]]), 0.3 * np.eye(3), 0.1 * np.eye(5))
+    covariance = np.linalg.inv(np.linalg.inv(prior) + 1.5**2 * matrix.T @ matrix)
+    mean = covariance @ (1.5**2 * matrix.T @ latent + 0.2 / 0.4 * np.eye(11)[0])
+    drifts, *others = (layer.reshape(COPIES, -1) for layer in layers)
+    assert_gaussian(np.c_[users[:, 1], drifts[:, 1:], *others], mean, covariance)
 
 
 def test_wishart_moments():

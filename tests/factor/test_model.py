@@ -199,7 +199,9 @@ def test_probabilities_are_the_ordered_probit_of_the_stored_draws(fit):
     cutpoints = np.c_[np.zeros(len(sizes)), sizes[:, :-1].cumsum(axis=1)]
     cutpoints += fit.likelihood.center - cutpoints[:, [fit.likelihood.anchor]]
     wanted = np.diff(
-        stats.norm.cdf(cutpoints, score[:, None], np.hypot(sizes[:, -1], fit.terms[0].sd)[:, None]),
+        stats.norm.cdf(
+            cutpoints, score[:, None], np.hypot(sizes[:, -1], fit.terms[0].fitted["day"].sd)[:, None]
+        ),
         prepend=0,
         append=1,
     )

@@ -43,7 +43,8 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(name, ratings):
         model.fit(ratings, draws=1500, thin=4, random_seed=0, **features),
     )
     assert all(
-        [term.name for term in fit.terms[:-1]] == (["day", "sitting"] if features else []) for fit in fits
+        [term.layers for term in fit.terms[:-1]] == [("drift", "day", "sitting")] * len(features)
+        for fit in fits
     )
     pairs = pd.concat(
         [

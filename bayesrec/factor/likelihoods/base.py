@@ -5,10 +5,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from bayesrec.data.ratings import Ratings
 from bayesrec.data.scale import Scale
 from bayesrec.factor.covariates import Covariates
 from bayesrec.factor.design import Design
-from bayesrec.factor.draws import PopulationDraws
+from bayesrec.factor.draws import CELLS, PopulationDraws
 from bayesrec.factor.kernels import population, rescaling
 from bayesrec.factor.parts import Part, Unknown
 from bayesrec.factor.priors import FIXED, FactorPriors
@@ -19,6 +20,7 @@ from bayesrec.posterior.storage import Groups, Snapshot
 from bayesrec.rating.prediction import Forecast
 from bayesrec.rating.predictive import Predictive
 from bayesrec.runtime.simd import padded
+from bayesrec.runtime.workers import batches
 
 
 class Latent(NamedTuple):
@@ -43,6 +45,10 @@ class Latent(NamedTuple):
     sizes: np.ndarray
     sds: np.ndarray
     lasting: np.ndarray
+
+    def copy(self) -> "Latent":
+        """Return a copy whose scores can be used up."""
+        return self._replace(scores=self.scores.copy())
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -85,19 +91,66 @@ class Likelihood(Part):
         """Return the next rating's distribution given each draw."""
         raise NotImplementedError
 
-    def rating_unit(self, scale: Scale) -> np.ndarray:
-        """Return the typical user's ratings per unit of latent score, of shape (draws,)."""
+    def rating_units(self, sizes: np.ndarray, ratings: Ratings) -> np.ndarray:
+        """Return ratings per unit of latent score (...,), for response parameters (..., n) not in logs."""
         raise NotImplementedError
 
-    def parameters(self, scale: Scale) -> Arrays:
-        """Return the typical noise sd in ratings, and the sd of users' log noise."""
-        means = self.responses.coefficients[:, 0].astype(np.float64)
-        found = {"noise_sd": np.exp(means[:, -1]) * self.rating_unit(scale)}
-        if self.user_noise:
-            contrast = self.noise_contrast(means)
-            solved = np.linalg.solve(self.responses.precisions, contrast[:, :, None])[:, :, 0]
-            found["user_noise_spread"] = np.sqrt((contrast * solved).sum(axis=1))
-        return found
+    def user_scales(self, ratings: Ratings, draws: np.ndarray) -> np.ndarray:
+        """Return draws (3, draws) of the typical rating unit and noise sd in ratings, and of its spread.
+
+        The first two are geometric means over users, and the last is the sd of their log noise.
+        """
+        users, found = np.flatnonzero(self.responses.covariates.was_rated), []
+        for part in batches(len(draws), CELLS // (len(users) * len(self.labels))):
+            rows = self.responses.take(users, draws[part])
+            units = np.log(self.rating_units(np.exp(rows), ratings), dtype=np.float64)
+            noises = units + rows[:, :, -1]
+            found.append(
+                [
+                    np.exp(units.mean(axis=1)),
+                    np.exp(noises.mean(axis=1)),
+                    noises.std(axis=1) * self.user_noise,
+                ]
+            )
+        return np.hstack(found)
+
+    def with_prior_draws(self, run: Run, random: np.random.Generator) -> Self:
+        """Draw the population from its prior."""
+        size, means = self.n_personal, np.zeros((run.total, 1, len(self.labels)), np.float32)
+        precisions = np.tile(FIXED * np.eye(len(self.labels), dtype=np.float32), (run.total, 1, 1))
+        means[:, 0, :size] = random.normal(*self.mean_prior()[:, :size], (run.total, size))
+        precisions[:, :size, :size] = self.priors.wishart_draws(
+            np.full(size, self.priors.style_sd**2), run.total, random
+        )
+        return replace(self, responses=self.responses.with_prior(means, precisions))
+
+    def log_prior(self) -> Arrays:
+        """Return the log prior of the population's mean and precision."""
+        size, (centers, sds) = self.n_personal, self.mean_prior()[:, : self.n_personal]
+        means, precisions = (
+            self.responses.coefficients[:, 0, :size],
+            self.responses.precisions[:, :size, :size],
+        )
+        found = {"style_mean": -0.5 * (((means - centers) / sds) ** 2).sum(axis=1)}
+        found["style_precision"] = self.priors.wishart_log_density(
+            np.full(size, self.priors.style_sd**2), precisions
+        )
+        return found if size else {}
+
+    def of_users(self, kept: np.ndarray) -> Self:
+        """Keep those users' parameters."""
+        return replace(self, responses=self.responses.of_ids(kept))
+
+    def without_history(self) -> Self:
+        """Forget which users had few ratings."""
+        return replace(
+            self,
+            responses=replace(self.responses, covariates=self.responses.covariates.slimmed(linked=False)),
+        )
+
+    def normalized(self, draw: int) -> tuple[float, float, np.ndarray]:
+        """Return a draw's latent unit, the score that no unit changes, and what a unit of 1 adds here."""
+        raise NotImplementedError
 
     def noise_contrast(self, means: np.ndarray) -> np.ndarray:
         """Return the slope (draws, parameters) of a user's log noise, in ratings, in their parameters."""

@@ -11,8 +11,9 @@ from bayesrec.factor.design import Design
 from bayesrec.factor.kernels import noise_scales, population
 from bayesrec.factor.likelihoods.base import Latent, Likelihood, ResponseStep
 from bayesrec.factor.priors import RESOLUTION, UNIT_SD
-from bayesrec.factor.sweep import Chain, Step
+from bayesrec.factor.sweep import Arrays, Chain, Step
 from bayesrec.factor.trace import Trace
+from bayesrec.posterior.model import Run
 from bayesrec.rating.prediction import Forecast
 from bayesrec.rating.predictive import NormalMixture, Predictive
 
@@ -83,11 +84,34 @@ class Gaussian(Likelihood):
     def _bounds(self, scale: Scale) -> tuple[float, float]:
         return (-np.inf, np.inf) if self.textbook else (scale.low, scale.high)
 
-    def rating_unit(self, scale: Scale) -> np.ndarray:
-        """Return the unit times the typical amplitude."""
-        return self.unit * np.exp(
-            self.responses.coefficients[:, 0, 0] * self.user_amplitude, dtype=np.float64
+    def rating_units(self, sizes: np.ndarray, ratings: Ratings) -> np.ndarray:
+        """Return the unit times the amplitude."""
+        return self.unit * sizes[..., 0] ** self.user_amplitude
+
+    def normalized(self, draw: int) -> tuple[float, float, np.ndarray]:
+        """Take a typical amplitude of 1 as the unit."""
+        log_amplitude = float(self.responses.coefficients[draw, 0, 0]) * self.user_amplitude
+        return (
+            np.exp(-log_amplitude),
+            0.0,
+            np.array([-log_amplitude, log_amplitude][-len(self.labels) :], np.float32),
         )
+
+    def with_prior_draws(self, run: Run, random: np.random.Generator) -> Self:
+        """Also draw the one noise sd, where there is one."""
+        drawn = super().with_prior_draws(run, random)
+        if not self.user_noise and not self.textbook:
+            drawn.responses.coefficients[:, 0, 0] = -0.5 * np.log(
+                random.gamma(self.priors.noise_shape, 1 / self.priors.noise_rate, run.total)
+            )
+        return drawn
+
+    def log_prior(self) -> Arrays:
+        """Also cover the one noise sd."""
+        if self.user_noise or self.textbook:
+            return super().log_prior()
+        logs = -2.0 * self.responses.coefficients[:, 0, 0]
+        return {"noise_sd": (self.priors.noise_shape - 1) * logs - self.priors.noise_rate * np.exp(logs)}
 
     def twin(self, design: Design, scores: Any, users: np.ndarray) -> None:
         """Add the amplitudes, the noise and the observed ratings."""

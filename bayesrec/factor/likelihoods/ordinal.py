@@ -57,7 +57,9 @@ class Ordinal(Likelihood):
         """Start near the thresholds that give the levels their overall shares."""
         design, ratings = chain.design, chain.design.ratings
         if "levels" not in design.memo:
-            design.memo["levels"] = design.padded(ratings.scale.codes(ratings.values[design.rows]))
+            design.memo["levels"] = design.padded()
+            for span, _ in design.blocks():
+                design.memo["levels"][span] = ratings.scale.codes(ratings.values[design.rows[span]])
         gaps = np.diff(_marginal_cutpoints(ratings)) if chain.learns else np.ones(self.n_levels - 2)
         return _Step(chain, self, design.memo["levels"], np.append(np.log(gaps), 0.0))
 
@@ -84,11 +86,17 @@ class Ordinal(Likelihood):
         probabilities = by_draw[:, :, : latent.n_draws].transpose(0, 2, 1).reshape(-1, self.n_levels)
         return LevelDistribution(probabilities.astype(np.float64), scale)
 
-    def rating_unit(self, scale: Scale) -> np.ndarray:
-        """Return the inner levels' width in ratings over their width on the latent scale."""
-        gaps = np.exp(self.responses.coefficients[:, 0, :-1], dtype=np.float64)
-        step = (scale.high - scale.low) / (self.n_levels - 1)
-        return step / gaps.mean(axis=1) if self.n_levels > 2 else np.ones(len(gaps))
+    def rating_units(self, sizes: np.ndarray, ratings: Ratings) -> np.ndarray:
+        """Return the inner levels' width in ratings over that on the latent scale, weighted by their use."""
+        if self.n_levels == 2:
+            return np.ones(sizes.shape[:-1])
+        levels, weights = np.array(ratings.scale.levels), ratings.level_counts[1:-1] + 1.0
+        return weights @ (levels[2:] - levels[:-2]) / 2 / (sizes[..., :-1] @ weights.astype(np.float32))
+
+    def normalized(self, draw: int) -> tuple[float, float, np.ndarray]:
+        """Take the typical noise as the unit."""
+        log_unit = float(self.responses.coefficients[draw, 0, -1])
+        return np.exp(log_unit), self.center, np.full(len(self.labels), -log_unit, np.float32)
 
     def noise_contrast(self, means: np.ndarray) -> np.ndarray:
         """Noise that grows in step with a user's gaps changes none of their ratings."""
@@ -140,6 +148,6 @@ class _Step(ResponseStep):
 
 
 def _marginal_cutpoints(ratings: Ratings) -> np.ndarray:
-    counts = np.bincount(ratings.scale.codes(ratings.values), minlength=len(ratings.scale.levels or ())) + 1.0
+    counts = ratings.level_counts + 1.0
     shares = counts.cumsum()[:-1] / counts.sum()
     return _TYPICAL_LATENT_SD * np.array([NormalDist().inv_cdf(share) for share in shares])

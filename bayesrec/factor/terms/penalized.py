@@ -1,6 +1,6 @@
 """The textbook's embeddings: factors with a fixed normal prior, and items' mean ratings as fixed biases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,11 +8,13 @@ import numpy as np
 from bayesrec.data.ratings import Ratings
 from bayesrec.factor.covariates import covariates_of
 from bayesrec.factor.design import Design
+from bayesrec.factor.draws import Patched
 from bayesrec.factor.priors import FIXED
 from bayesrec.factor.sweep import Arrays, Chain, Step
 from bayesrec.factor.terms.embedding_steps import EmbeddingStep, Population
 from bayesrec.factor.terms.embeddings import Embeddings
 from bayesrec.factor.trace import Trace, as_kept
+from bayesrec.posterior.model import Run
 from bayesrec.runtime.limits import require_positive
 
 
@@ -26,6 +28,8 @@ def item_means(ratings: Ratings) -> np.ndarray:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PenalizedEmbeddings(Embeddings):
     """Factors ~ Normal(0, 1 / `penalty`). Users have no bias, and items have none unless `center`."""
+
+    priors_are_learnt = False
 
     penalty: float = 1.0
     center: bool = True
@@ -97,6 +101,32 @@ class PenalizedEmbeddings(Embeddings):
             )
             draws |= as_kept(name, side, np.dstack([trace[f"{name[:-1]}_factors"], biases]), *prior)
         return self.with_draws(trace.design, trace.run, draws)
+
+    def unexplained(self, ratings: Ratings, n_draws: int) -> float:
+        """The textbook's posterior is its formula's, with no missed taste."""
+        return 0.0
+
+    def with_prior_draws(self, run: Run, random: np.random.Generator) -> Self:
+        """Keep the fixed priors and items' means, and forget the factors."""
+        users, items = (side.with_prior(side.coefficients, side.precisions) for side in self.sides.values())
+        codes, draws = np.arange(self.sides["items"].rows.n_rows), np.arange(run.total)
+        rows = items.take(codes, draws)
+        rows[:, :, -1] = self.sides["items"].take(codes, draws[:1])[:, :, -1]
+        return replace(
+            self, sides={"users": users, "items": replace(items, rows=Patched.of(rows))}, spread=None
+        )
+
+    def log_prior(self) -> Arrays:
+        """Return the log prior of all the factors."""
+        found = {}
+        for name, side in self.sides.items():
+            codes = np.flatnonzero(side.covariates.was_rated)
+            squares = [
+                np.square(side.take(codes, np.array([draw]))[0, :, :-1]).sum(dtype=float)
+                for draw in range(len(side.precisions))
+            ]
+            found[f"{name[:-1]}_factors"] = -side.precisions[0, 0, 0] / 2 * np.array(squares)
+        return found
 
     def settings(self) -> dict[str, Any]:
         """Add what an update needs."""

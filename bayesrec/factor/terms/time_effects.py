@@ -111,7 +111,9 @@ class TimeEffects(Term):
         amounts = []
         for name, layer in self.fitted.items():
             keys = period_keys(SESSION if name == "sitting" else DAY, pairs.users, pairs.times)
-            if name == "drift":  # a pair without a time is at the user's latest level
+            if pairs.times is None and name != "drift":
+                amounts.append(np.ones(len(pairs), bool))
+            elif name == "drift":  # a pair without a time is at the user's latest level
                 latest = np.where(pairs.users < 0, -1, pairs.users << 32 | PERIOD)
                 amounts.append(self._add_drift(np.where(keys < 0, latest, keys), draws, scores) * (keys >= 0))
             else:
@@ -166,6 +168,39 @@ class TimeEffects(Term):
         for name in own.layers:
             draws |= {f"{name}_sd": trace[f"{name}_sd"][:, None], f"{name}_effects": trace[f"{name}_effect"]}
         return own.with_draws(trace.design, trace.run, draws) if draws else None
+
+    def with_prior_draws(self, run: Run, random: np.random.Generator) -> Self:
+        """Draw the sds, and know of no day."""
+        nothing = Patched.of(np.empty((run.total, 0, 1), np.float32)), np.empty(0, np.int64)
+        sds = {name: np.abs(random.normal(0, self.prior_sd(name), run.total)) for name in self.layers}
+        return replace(self, fitted={name: Layer(*nothing, sd) for name, sd in sds.items()})
+
+    def log_prior(self) -> Arrays:
+        """Return the log prior of the sds."""
+        return {
+            f"{name}_sd": -0.5 * (layer.sd / self.prior_sd(name)) ** 2 for name, layer in self.fitted.items()
+        }
+
+    def of_users(self, kept: np.ndarray) -> Self:
+        """Keep those users' effects."""
+        fitted = {}
+        for name, layer in self.fitted.items():
+            rows = np.flatnonzero(np.isin(layer.keys >> 32, kept))
+            fitted[name] = layer.of_rows(
+                rows, np.searchsorted(kept, layer.keys[rows] >> 32) << 32 | layer.keys[rows] & PERIOD
+            )
+        return replace(self, fitted=fitted)
+
+    def without_history(self) -> Self:
+        """Keep only each user's latest level, dated at the end of the data."""
+        fitted = {}
+        for name, layer in self.fitted.items():
+            latest = layer.around(np.unique(layer.keys | PERIOD))[0][0]
+            rows = np.sort(latest[(latest >= 0) & (name == "drift")])
+            fitted[name] = layer.of_rows(
+                rows, layer.keys[rows] & ~PERIOD | (layer.keys[rows] & PERIOD).max(initial=0)
+            )
+        return replace(self, fitted=fitted)
 
     def settings(self) -> dict[str, Any]:
         """Add the layers."""

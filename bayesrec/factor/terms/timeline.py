@@ -143,3 +143,7 @@ class Layer:
             effects=self.effects.with_rows(codes, effects[:, dated]),
             keys=np.append(self.keys, keys[new]),
         )
+
+    def of_rows(self, rows: np.ndarray, keys: np.ndarray) -> Self:
+        """Return only some `rows` (sorted), under new `keys`."""
+        return replace(self, effects=self.effects.of_rows(rows, keys >> 32), keys=keys)
