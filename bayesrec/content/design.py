@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesrec.data.features import encode_features
+from bayesrec.data.features import Encoder, encode_features
 from bayesrec.data.ratings import Ratings
 from bayesrec.errors import InputError, Keyword
 
@@ -38,8 +38,8 @@ class Design:
 
 def designed(
     ratings: Ratings, item_features: Any, intercept: bool, standardize: bool
-) -> tuple[Ratings, Design]:
-    """Return `ratings` with the items that only `item_features` has, and the design."""
+) -> tuple[Ratings, Design, dict[str, Encoder]]:
+    """Return `ratings` with the items that only `item_features` has, the design and the encoder."""
     ratings.plain("ContentRegression")
     if item_features is None:
         raise InputError(
@@ -53,4 +53,8 @@ def designed(
     matrix = np.hstack([np.ones((len(features.ids), int(intercept))), features.matrix])
     names = ("intercept",) * intercept + tuple(features.names)
     design = Design(names, np.vstack([matrix, matrix.mean(axis=0)]), np.arange(len(matrix) + 1) < len(matrix))
-    return ratings.with_ids(items=features.ids), design
+    return (
+        ratings.with_ids(items=features.ids),
+        design,
+        {"items": features.encoder} if features.encoder else {},
+    )

@@ -199,6 +199,16 @@ class ContentFit(RatingFit):
             gaussian = folded_posterior(self.gaussian, ratings, design, users)
         return dataclasses.replace(self, ratings=ratings, design=design, gaussian=gaussian, n_stale=n_stale)
 
+    def with_features(self, ratings: Ratings, side: str, codes: np.ndarray, matrix: np.ndarray) -> Self:
+        """Give the items that had no features these, and solve afresh."""
+        design = self.design.extended(ratings.n_items)
+        is_late = ~design.described[codes]
+        design.matrix[codes[is_late]] = np.c_[np.ones((len(codes), int(self.model.intercept))), matrix][
+            is_late
+        ]
+        design.described[codes] = True
+        return dataclasses.replace(self, design=design).folded_in(ratings, ratings)
+
     def snapshot(self) -> Snapshot:
         """Add the features and the posterior."""
         snapshot = super().snapshot()
@@ -212,7 +222,8 @@ class ContentFit(RatingFit):
     @classmethod
     def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Return the ratings, the features and the posterior."""
-        ratings, arrays = super().restored_fields(snapshot, model)["ratings"], snapshot.arrays("regression")
+        fields, arrays = super().restored_fields(snapshot, model), snapshot.arrays("regression")
+        ratings = fields["ratings"]
         names = tuple(snapshot.header["weights"])
         sizes = {
             "user": ratings.n_users + 1,
@@ -225,7 +236,7 @@ class ContentFit(RatingFit):
                 raise ValueError(f"its {name} do not match its users, items and features")
         design = Design(names, arrays["design"], arrays.pop("described").astype(bool))
         saved = {name: snapshot.header[name] for name in _SAVED}
-        return {"ratings": ratings, "design": design, "gaussian": Gaussian(**arrays), **saved}
+        return fields | {"design": design, "gaussian": Gaussian(**arrays), **saved}
 
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""

@@ -107,13 +107,16 @@ class ContentRegression(Model):
             )
         run = Run.checked(draws, chains, random_seed)
         resolve_cores(cores)
-        data, design = designed(as_ratings(ratings), item_features, self.intercept, standardize=self.pooled)
+        data, design, encoders = designed(
+            as_ratings(ratings), item_features, self.intercept, standardize=self.pooled
+        )
         gaussian = self.posterior(data, design, cores)
         return ContentFit(
             model=self,
             run=run,
             cores=cores,
             ratings=data,
+            encoders=encoders,
             design=design,
             gaussian=gaussian,
             learns_taste=self.pooled,
@@ -143,7 +146,9 @@ class ContentRegression(Model):
         """
         import pymc as pm
 
-        data, design = designed(as_ratings(ratings), item_features, self.intercept, standardize=self.pooled)
+        data, design, _ = designed(
+            as_ratings(ratings), item_features, self.intercept, standardize=self.pooled
+        )
         _require_room(data, design)
         users, items, dims = data.user_codes, data.item_codes, ("user", "feature")
         with pm.Model(

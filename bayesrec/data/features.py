@@ -1,21 +1,43 @@
-"""From a table about users or items to a matrix of numbers."""
+"""From a table about users or items to a matrix of numbers, in a way that later rows can follow."""
 
+import json
+import zlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from bayesrec.data.feature_blocks import Block, blocks_of, learn, raw_features
 from bayesrec.data.ids import Ids, quote_some
-from bayesrec.data.readers.cells import distinct_cells, is_blank, parse_numbers
 from bayesrec.data.readers.names import best_matches, id_matches
 from bayesrec.data.readers.table import Table, is_frame
-from bayesrec.data.readers.times import AmbiguousDate, parse_dates, seconds
 from bayesrec.errors import InputError
 from bayesrec.runtime.limits import require_memory
 
-MAX_COLUMNS = 200
-_YEAR = 365.2425 * 86_400
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """What encodes further rows as a table's were. `packed` is compressed JSON, as an array of bytes."""
+
+    packed: np.ndarray
+
+    @classmethod
+    def of(cls, blocks: list[Block]) -> Self:
+        """Pack `blocks`."""
+        return cls(np.frombuffer(zlib.compress(json.dumps(blocks).encode()), np.uint8))
+
+    def encode(self, table: Any, ids: Ids) -> tuple[Ids, np.ndarray, np.ndarray]:
+        """Return `ids` followed by the new ones of `table`, and the sorted codes and features of its rows."""
+        frame, ids = _by_code(table, ids)
+        blocks = json.loads(zlib.decompress(self.packed.tobytes()))
+        if absent := [name for block in blocks for name in block["columns"] if name not in frame]:
+            raise InputError(
+                f"The features lack the columns {quote_some(absent)}, which the fit was made with. "
+                "Add them, blank where they are unknown."
+            )
+        columns = [_encoded(block, raw_features(block, frame), frame.index) for block in blocks]
+        return ids, frame.index.to_numpy(), np.hstack([np.empty((len(frame), 0)), *columns])
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +48,16 @@ class Features:
     ----------
     matrix : ndarray of float64, shape (len(ids), p)
     names : list of str, length p
-        Such as ``age``, ``age (missing)`` or ``genres=Comedy``.
+        Such as ``age``, ``age (missing)``, ``genres=Comedy`` or ``plot 3 (war, army, soldier)``.
     sources : ndarray of int64, shape (p,)
-        The position, among the table's columns other than its ids, that each feature came from.
+        The position, among the table's columns other than its ids, that each feature came from. The
+        columns of an embedding count as their first.
     ids : Ids
         The ids asked for, then those that only the table has.
     units : ndarray of float64, shape (p,)
         How much of the user's own units (years, for dates) one encoded unit is, near the column's median.
-        It is 1 for indicators.
+        It is 1 for indicators, and for the components of text and embeddings.
+    encoder : Encoder or None
     """
 
     matrix: np.ndarray
@@ -41,13 +65,15 @@ class Features:
     sources: np.ndarray
     ids: Ids
     units: np.ndarray
+    encoder: Encoder | None = None
 
 
 def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Features:
     """Encode a table of features, joined to `ids`.
 
     Numbers, booleans and dates (as years) give one column each. Categories, and labels such as
-    ``Action|Comedy``, give an indicator each; rare ones share one, to keep within about 200.
+    ``Action|Comedy``, give an indicator each; rare ones share one, to keep within about 200. Free text
+    (as TF-IDF) and embeddings give their leading principal components.
     A missing value, or an id that the table lacks, gets the column's mean and an indicator.
 
     Parameters
@@ -57,53 +83,57 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
     ids : Ids
     standardize : bool
         Centre every column, pull in outliers, scale numbers (not indicators) to unit variance, and drop
-        constant columns and free text. If False, numbers stay as given and no column is dropped.
+        constant columns. If False, numbers and vectors stay as given, and any text is labels.
     """
+    given, (frame, ids) = ids, _by_code(table, ids)
+    if len(given) and not (frame.index < len(given)).any():
+        raise InputError(
+            f"The feature table's ids ({quote_some(ids.labels[len(given) :]) or 'none'}) match none in the "
+            f"ratings ({quote_some(given.labels)}). Index the table by id, spelt as in the ratings."
+        )
+    blocks = blocks_of(frame, standardize)
+    width = frame.shape[1] + sum(len(block.get("labels", ())) for block in blocks)
+    require_memory(24 * len(ids) * width, "The features", "Pass fewer columns.")
+    kept, names, sources, units, columns, gaps_seen = [], [], [], [], [np.empty((len(ids), 0))], set()
+    for block in blocks:
+        own_names, unit = learn(block, frame, standardize)
+        if standardize and not own_names:
+            if block["kind"] == "text":
+                Table(frame, "Features").warn(
+                    f"{block['name']!r} was left out: too few rows share its words."
+                )
+            continue
+        raw = raw_features(block, frame)
+        mean = raw.to_numpy().mean(axis=0) if len(raw) else np.zeros(raw.shape[1])
+        block |= {"center": (mean * standardize).tolist(), "fill": np.where(standardize, 0.0, mean).tolist()}
+        # Ids that the table lacks leave the same gaps in every column, and one indicator serves them all.
+        if len(raw) < len(ids) and (pattern := np.sort(raw.index).tobytes()) not in gaps_seen:
+            gaps_seen.add(pattern)
+            block["missing"] = (len(ids) - len(raw)) / len(ids) * standardize
+        columns.append(_encoded(block, raw, pd.RangeIndex(len(ids))))
+        units += [unit] * len(own_names) + [1.0] * ("missing" in block)
+        names += own_names + [f"{block['name']} (missing)"] * ("missing" in block)
+        sources += [frame.columns.get_loc(block["columns"][0])] * columns[-1].shape[1]
+        kept.append(block)
+    return Features(
+        np.hstack(columns), names, np.array(sources, np.int64), ids, np.array(units), Encoder.of(kept)
+    )
+
+
+def _encoded(block: Block, raw: pd.DataFrame, rows: pd.Index) -> np.ndarray:
+    """Return the features of `rows`, of which those in `raw` have the block's columns."""
+    matrix = np.tile(block["fill"], (len(rows), 1))
+    matrix[rows.get_indexer(raw.index)] = raw.to_numpy(float) - block["center"]
+    return np.c_[matrix, ~rows.isin(raw.index) - block["missing"]] if "missing" in block else matrix
+
+
+def _by_code(table: Any, ids: Ids) -> tuple[pd.DataFrame, Ids]:
+    """Return the features by sorted code, so that no sum depends on the rows' order, and all the ids."""
     frame, labels = split_off_ids(table, ids)
     own = Ids.from_labels(labels)
-    if len(ids) and not (ids.codes(own.labels) >= 0).any():
-        raise InputError(
-            f"The feature table's ids ({quote_some(own.labels) or 'none'}) match none in the ratings "
-            f"({quote_some(ids.labels)}). Index the table by id, spelt as in the ratings."
-        )
-    ids = ids.extended(own.labels)
-    rows = ids.codes(own.labels)
-    order = rows.argsort()  # so that sums, and hence the result, don't depend on the table's row order
-    frame, rows = frame.iloc[order], rows[order]
-    parsed = [parsed_column(frame.iloc[:, source].set_axis(rows)) for source in range(frame.shape[1])]
-    if standardize:
-        parsed = [column if _is_informative(column) else column[:0] for column in parsed]
-    kept_labels = _choose_labels(parsed, standardize)
-    width = len(parsed) + sum(map(len, kept_labels))
-    require_memory(24 * len(ids) * width, "The features", "Pass fewer columns.")
-
-    names, sources, columns, units, gaps_seen = [], [], [], [], set()
-    for source, (name, column, kept) in enumerate(zip(frame.columns, parsed, kept_labels, strict=True)):
-        if standardize and column.empty:
-            continue
-        gaps = np.ones(len(ids), bool)
-        gaps[column.index] = False
-        encoded = {"": column} if column.dtype == float else _indicators(column, kept)
-        for suffix, values in encoded.items():
-            if standardize and values.min() == values.max():
-                continue
-            full = np.zeros(len(ids))
-            full[values.index], unit = _standardized(values.to_numpy()) if standardize else (values, 1.0)
-            units.append(unit)
-            if not standardize and len(values):
-                full[gaps] = values.mean()
-            names.append(f"{name}{suffix}")
-            sources.append(source)
-            columns.append(full)
-        # Ids that the table lacks leave the same gaps in every column, and one indicator serves them all.
-        if gaps.any() and (pattern := np.packbits(gaps).tobytes()) not in gaps_seen:
-            gaps_seen.add(pattern)
-            units.append(1.0)
-            names.append(f"{name} (missing)")
-            sources.append(source)
-            columns.append(gaps - gaps.mean() * standardize)
-    matrix = np.column_stack(columns) if columns else np.empty((len(ids), 0))
-    return Features(matrix, names, np.array(sources, np.int64), ids, np.array(units))
+    ids, names = ids.extended(own.labels), pd.Index(list(map(str, frame.columns)), dtype=object)
+    names = names.where(~names.duplicated(), [f"{name}.{at}" for at, name in enumerate(names)])
+    return frame.set_axis(ids.codes(own.labels)).set_axis(names, axis=1).sort_index(), ids
 
 
 def split_off_ids(table: Any, ids: Ids) -> tuple[pd.DataFrame, Any]:
@@ -130,105 +160,3 @@ def split_off_ids(table: Any, ids: Ids) -> tuple[pd.DataFrame, Any]:
         return whole.frame, index
     position = max(candidates, key=n_matched, default=0)
     return whole.frame.iloc[:, list(whole.others({"id": position}))], whole.column(position)
-
-
-def parsed_column(column: pd.Series) -> pd.Series:
-    """Return a column without its gaps, as floats or else as text with one entry for each label."""
-    column = column.dropna()
-    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    if column.dtype == object:
-        column = column.infer_objects()
-        if column.map(pd.api.types.is_list_like).any():
-            return column.explode().fillna("(none)").map(str).astype(object)
-    if column.dtype.kind == "M":
-        return pd.Series(1970 + seconds(column) / _YEAR, column.index)
-    if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
-    if column.dtype.kind in "iufb":
-        numbers = column.astype(float)
-        if np.isinf(numbers).any():
-            raise InputError(f"The feature {column.name!r} holds inf. Correct it, or make it NaN if unknown.")
-        return numbers
-    is_typed = pd.api.types.infer_dtype(column) in ("decimal", "mixed-integer-float")
-    positions, texts = distinct_cells(column)
-    cells = pd.Series(texts.to_numpy(object)[positions], column.index, object)[~is_blank(texts)[positions]]
-    codes, distinct = pd.factorize(cells)
-    distinct = pd.Series(distinct, dtype="string[pyarrow]")
-    if len(cells) and not is_categorical:
-        numbers = parse_numbers(distinct, decimal_comma=False)[0]
-        # A few numbers written as text are taken for codes, many for measurements.
-        if np.isfinite(numbers).all() and (is_typed or len(distinct) > 30):
-            return pd.Series(numbers[codes], cells.index)
-        if (times := _dates(distinct, column.name)) is not None:
-            return pd.Series(1970 + times[codes] / _YEAR, cells.index)
-    return _split_labels(cells)
-
-
-def _dates(texts: pd.Series, name: Any) -> np.ndarray | None:
-    if texts.str.len().max() > 40 or not texts.str.contains("[0-9]{4}|[0-9]/[0-9]+/[0-9]").all():
-        return None
-    try:
-        times = parse_dates(texts)
-    except AmbiguousDate as doubt:
-        raise InputError(
-            f"The date {doubt.args[0]!r} of the feature {name!r} is ambiguous: the day or the month "
-            "could come first. Write dates as 2024-01-31."
-        ) from None
-    return None if np.isnan(times).any() else times
-
-
-def _split_labels(cells: pd.Series) -> pd.Series:
-    """Split at bars; at other marks only if that leaves fewer distinct labels, as in lists."""
-    if cells.str.fullmatch(r"[\[{].*[]}]").all():  # as Python, JSON or SQL writes a list
-        labels = cells.str.findall(r"""'[^']*'|"[^"]*"|[^][{},\s][^][{},]*""").explode().fillna("(none)")
-        return labels.str.strip().str.replace(r"""^(['"])(.*)\1$""", r"\2", regex=True).astype(object)
-    for separator in "|;,/":
-        if cells.str.contains(separator, regex=False).any():
-            labels = cells.str.split(separator, regex=False).explode().str.strip()
-            if separator == "|" or labels.nunique() < cells.nunique():
-                return labels[labels != ""].astype(object)
-    return cells
-
-
-def _is_informative(column: pd.Series) -> bool:
-    """Tell a feature from a constant, or from text such as titles that hardly any rows share."""
-    if column.dtype != float and column.duplicated(keep=False).sum() < 0.2 * column.index.nunique():
-        return False
-    return column.nunique() > 1
-
-
-def _choose_labels(parsed: list[pd.Series], standardize: bool) -> list[list[str]]:
-    """Choose the labels that get their own indicator: each column's commonest, in turn, while room lasts."""
-    ranked = []
-    for source, column in enumerate(parsed):
-        if column.dtype != float:
-            counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-            fewest = 1 if not standardize else 2 if len(column) < 500 else 5
-            ranked += [
-                (rank, source, label)
-                for rank, label in enumerate(counts.index[counts >= fewest][:MAX_COLUMNS])
-            ]
-    room = max(MAX_COLUMNS - len(parsed), MAX_COLUMNS // 4)
-    chosen = sorted(ranked)[:room]
-    return [sorted(label for _, owner, label in chosen if owner == source) for source in range(len(parsed))]
-
-
-def _indicators(labels: pd.Series, kept: list[str]) -> dict[str, pd.Series]:
-    positions, rows = pd.factorize(labels.index)
-    flags = np.zeros((len(kept) + 1, len(rows)), bool)
-    flags[pd.Index(kept, dtype=object).get_indexer(labels), positions] = True  # others land in the last
-    suffixes = [f"={label}" for label in kept] + [" (other)"] * bool(flags[-1].any())
-    return {suffix: pd.Series(flag, rows) for suffix, flag in zip(suffixes, flags, strict=False)}
-
-
-def _standardized(values: np.ndarray) -> tuple[np.ndarray, float]:
-    """Centre `values`. Two-valued ones stay one apart, so that a rare label gets no extra leverage."""
-    is_top = values == values.max()
-    if (is_top | (values == values.min())).all():
-        return is_top - is_top.mean(), float(values.max()) - float(values.min())
-    deviations = values - np.median(values)
-    typical = np.quantile(np.abs(deviations[deviations != 0]), 0.5, method="lower")
-    sizes = np.abs(deviations) / typical
-    # Beyond 4 typical deviations the scale turns logarithmic, and it ends at 8.
-    tamed = np.sign(deviations) * np.minimum(np.minimum(sizes, 4) + np.log1p(np.maximum(sizes - 4, 0)), 8)
-    return (tamed - tamed.mean()) / tamed.std(), typical * tamed.std()

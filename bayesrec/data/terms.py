@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, hstack
 
-from bayesrec.data.features import parsed_column, split_off_ids
+from bayesrec.data import feature_kinds as kinds
+from bayesrec.data.features import split_off_ids
 from bayesrec.data.ids import Ids, quote_some
+from bayesrec.data.projections import principal_loadings
 from bayesrec.errors import InputError
 
 MAX_TERMS = 2**15  # of one column, commonest first
@@ -32,7 +34,7 @@ def item_terms(table: Any, ids: Ids) -> tuple[Ids, csr_array]:
         )
     ids = ids.extended(own.labels)
     frame = frame.set_axis(ids.codes(own.labels)).sort_index()
-    blocks = [_weighted(_terms(parsed_column(column)), len(ids)) for _, column in frame.items()]
+    blocks = [_weighted(_terms(column), len(ids)) for _, column in frame.items()]
     if not sum(block.nnz for block in blocks):
         raise InputError("No two items share a label, a word or a value in the feature table. Pass others.")
     matrix = hstack(blocks, format="csr")
@@ -42,6 +44,14 @@ def item_terms(table: Any, ids: Ids) -> tuple[Ids, csr_array]:
 
 def _terms(column: pd.Series) -> pd.Series:
     """Return a column's terms, indexed by item."""
+    found = kinds.kind_of(column)
+    if found["kind"] == "vector":  # the signs of its components, which near vectors mostly share
+        vectors = kinds.vectors(column)
+        scores = (vectors - vectors.mean()) @ principal_loadings(vectors.to_numpy())
+        return ((scores > 0) + 2 * np.arange(scores.shape[1])).stack().droplevel(1)
+    column = (
+        kinds.numbers(column) if found["kind"] == "number" else kinds.labels(column, found.get("separator"))
+    )
     if column.dtype == float:
         shares = (column.rank() - 0.5) / len(column)
         return pd.concat([shares * bins // 1 + bins for bins in _BINS])

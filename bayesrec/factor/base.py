@@ -139,7 +139,7 @@ class FactorModel(Model):
             compact=fit.is_compact,
             start=fit,
         )
-        return replace(found, model=self)
+        return replace(found, model=self, encoders=fit.encoders)
 
     def can_start_from(self, fit: FactorFit, ratings: Ratings) -> bool:
         """Tell whether `fit` is near enough to this resolved model's posterior to shorten the tuning."""
@@ -179,7 +179,12 @@ class FactorModel(Model):
         likelihood, *terms = (part for part in parts if part is not None)
         return _checked(
             FactorFit(
-                model=self, run=trace.run, ratings=design.ratings, likelihood=likelihood, terms=tuple(terms)
+                model=self,
+                run=trace.run,
+                ratings=design.ratings,
+                encoders=design.encoders,
+                likelihood=likelihood,
+                terms=tuple(terms),
             )
         )  # type: ignore[arg-type]
 

@@ -62,6 +62,7 @@ class Sampler:
             model=self.model,
             run=run,
             ratings=ratings,
+            encoders=self.design.encoders,
             likelihood=likelihood,
             terms=tuple(terms),
             cores=self.cores,

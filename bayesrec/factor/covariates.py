@@ -210,6 +210,13 @@ class Covariates:
     def _wide_loadings(self) -> np.ndarray:
         return self.loadings.astype(np.float32, copy=False)
 
+    def with_features(self, codes: np.ndarray, features: np.ndarray) -> Self:
+        """Return covariates in which the rows `codes` have these `features`; other added rows, the mean."""
+        mean = self._rated_features.mean(axis=0, dtype=np.float32)
+        table = np.vstack([self.features, np.tile(mean, (max(codes.max() + 1 - len(self.features), 0), 1))])
+        table[codes] = features
+        return replace(self, features=table)
+
     def of_unrated(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return what the features of rows `codes` say about their covariates, and what they leave open.
 

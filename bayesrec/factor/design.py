@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesrec.data.features import Features, encode_features
+from bayesrec.data.features import Encoder, Features, encode_features
 from bayesrec.data.ratings import Ratings, group_rows
 from bayesrec.factor.kernels.batches import Batches
 from bayesrec.ranking.pairs import Pairs
@@ -119,6 +119,12 @@ class Design:
     def sides(self) -> dict[str, Side]:
         """The users and the items, by name."""
         return {"users": self.users, "items": self.items}
+
+    @property
+    def encoders(self) -> dict[str, Encoder]:
+        """What encodes the features of later ids, for each side that has features."""
+        tables = {name: side.features for name, side in self.sides.items()}
+        return {name: table.encoder for name, table in tables.items() if table and table.encoder}
 
     @property
     def user_of(self) -> np.ndarray:

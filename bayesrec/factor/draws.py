@@ -12,6 +12,7 @@ from bayesrec.factor.normals import Normals
 from bayesrec.posterior.model import Run
 from bayesrec.posterior.storage import Snapshot, Variable
 from bayesrec.runtime.compiled import kernel
+from bayesrec.runtime.limits import require_memory
 from bayesrec.runtime.normal import normals
 from bayesrec.runtime.simd import LANES, store
 from bayesrec.runtime.streams import branch, stream_key, uniform
@@ -248,6 +249,18 @@ class PopulationDraws:
             if side.n_free
             else self
         )
+
+    def with_features(self, codes: np.ndarray, features: np.ndarray, is_rated: np.ndarray) -> Self:
+        """Note the `features` of the rows `codes` that came after the fit, and draw the unrated ones."""
+        is_late = codes >= len(self.covariates.was_rated)
+        if not is_late.any():
+            return self
+        covariates = self.covariates.with_features(codes[is_late], features[is_late])
+        codes, draws = codes[is_late & ~is_rated], np.arange(len(self.precisions))
+        require_memory(12 * len(draws) * len(codes) * self.size, "This update", "Refit instead.")
+        with single_threaded_blas():
+            rows = self._from_prior(codes, draws, *covariates.of_unrated(codes))
+        return replace(self, covariates=covariates, rows=self.rows.with_rows(codes, rows))
 
     def _from_prior(
         self, codes: np.ndarray, draws: np.ndarray, explained: np.ndarray, donors: np.ndarray

@@ -147,6 +147,13 @@ class FactorFit(FactorPosterior):
         parts = folded_in(self.parts, design, self.run, self.users.size, self.is_compact, self.cores)
         return replace(self.with_parts(parts), ratings=merged, pending=pending, recorded=self.records)
 
+    def with_features(self, ratings: Ratings, side: str, codes: np.ndarray, matrix: np.ndarray) -> Self:
+        """Give the ids that the sampler never saw their features, and those without ratings draws."""
+        known, sides = getattr(self.seen, f"known_{side}"), self.embeddings.sides
+        described = sides[side].with_features(codes, matrix, np.isin(codes, np.flatnonzero(known)))
+        fit = self.with_parts([*self.parts[:-1], self.embeddings.with_sides(sides | {side: described})])
+        return replace(fit, ratings=ratings, recorded=self.records)
+
     def with_visitor(self, history: Any) -> tuple[Self, Any]:
         """Fold the visitor into a copy that has no other users, which is quick whatever the data's size."""
         return self._anonymous.update(self.visitor_ratings(history, VISITOR)), VISITOR

@@ -10,6 +10,8 @@ import pandas as pd
 from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings
 from bayesrec.data.readers import read_pairs
+from bayesrec.data.readers.table import is_frame
+from bayesrec.errors import InputError
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.seen import Seen
 
@@ -19,6 +21,14 @@ def distinct_ids(ids: Ids, given: Any) -> tuple[np.ndarray, pd.Index]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         given = [given]
     labels = pd.Index(sorted(given, key=str) if isinstance(given, set | frozenset) else list(given))
+    if _is_mask(labels) and not _is_mask(ids.labels):
+        # Only a Series says which id each flag is for. Row numbers in its index could pass for ids.
+        if not isinstance(given, pd.Series) or (given.index.name is None and given.index.dtype.kind in "iu"):
+            raise InputError(
+                "This mask of True and False doesn't say which ids it is for. Pass the ids, as in "
+                'table.loc[mask, "item"] or table.index[mask].'
+            )
+        labels = given.index[given.fillna(False).to_numpy(bool)]
     codes = ids.codes(labels)
     first = ~pd.Index(codes).duplicated()
     return codes[first], labels[first]
@@ -75,7 +85,11 @@ class Eligibility:
 
 
 def _is_table(given: Any) -> bool:
-    return isinstance(given, Ratings) or hasattr(given, "columns")
+    return isinstance(given, Ratings) or is_frame(given)
+
+
+def _is_mask(labels: pd.Index) -> bool:
+    return labels.dropna().inferred_type == "boolean"
 
 
 def _by_user(seen: Seen, table: pd.DataFrame) -> Pairs:

@@ -1,7 +1,7 @@
 """The interface of every model of ratings, built on two methods that a model defines."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrec.data import context as contexts
+from bayesrec.data.features import Encoder
 from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings, ratings_like
 from bayesrec.data.readers import read_pairs
@@ -47,6 +48,8 @@ class RatingFit(Recommender):
     ----------
     ratings : Ratings
         The training data. Its ids include those known only by their features.
+    encoders : dict of Encoder
+        For "users" and "items", where the fit was given their features.
     had_ratings : two bool arrays, or None
         In a fit without its history, the users and the items that had ratings in it.
     """
@@ -56,6 +59,7 @@ class RatingFit(Recommender):
     has_pointwise_likelihood: ClassVar[bool] = True  # whether ratings are independent given a draw
 
     ratings: Ratings
+    encoders: dict[str, Encoder] = field(default_factory=dict)
     had_ratings: tuple[np.ndarray, np.ndarray] | None = None
 
     def predict(self, pairs: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
@@ -83,12 +87,21 @@ class RatingFit(Recommender):
         """Return the next rating's probabilities: a row per pair, a column per level."""
         return probability_table(self, self.forecast, self.ratings.scale, self.asked(pairs))
 
-    def update(self, new_ratings: Any) -> Self:
+    def update(
+        self, new_ratings: Any = None, *, user_features: Any = None, item_features: Any = None
+    ) -> Self:
         """Return a new fit that also knows `new_ratings`, from new or known users and items.
 
         A new rating of a pair replaces the old one. Closed forms are updated exactly; factor
         models condition on their stored draws.
+
+        `user_features` and `item_features` describe ids that came after the fit, in the columns that it was
+        made with. Such an id can be predicted and listed without ratings. Other rows are ignored.
         """
+        if user_features is not None or item_features is not None:
+            fit = self._described("users", user_features)._described("items", item_features)
+            is_empty = new_ratings is None or (hasattr(new_ratings, "__len__") and len(new_ratings) == 0)
+            return fit if is_empty else fit.update(new_ratings)
         new = ratings_like(self.ratings, new_ratings)
         for role in new.extras.keys() - self.ratings.extras.keys():
             raise InputError("The fit was made without ", Keyword(role), ". Leave it out, or fit again.")
@@ -188,6 +201,21 @@ class RatingFit(Recommender):
         return dataclasses.replace(
             self, ratings=ratings, had_ratings=(self.seen.known_users, self.seen.known_items)
         )
+
+    def _described(self, side: str, table: Any) -> Self:
+        if table is None:
+            return self
+        if side not in self.encoders:
+            keyword = Keyword(f"{side[:-1]}_features")
+            raise InputError(
+                "The fit holds no encoding of ", keyword, ". Leave them out, or fit again with them."
+            )
+        ids, codes, matrix = self.encoders[side].encode(table, getattr(self.ratings, side))
+        return self.with_features(self.ratings.with_ids(**{side: ids}), side, codes, matrix)
+
+    def with_features(self, ratings: Ratings, side: str, codes: np.ndarray, matrix: np.ndarray) -> Self:
+        """Return the fit for `ratings`, which have more ids, given the features of some on one `side`."""
+        raise NotImplementedError
 
     def to_arviz(
         self, pairs: Any = None, log_likelihood: bool = False, *, predictive: bool = True
@@ -307,6 +335,9 @@ class RatingFit(Recommender):
         for number, name in enumerate(data.extras.get("context", ())):
             columns[f"context_{number}"], categories = contexts.to_arrays(data.context[name])  # type: ignore[index]
             tables |= {f"context_{number}": categories} if categories else {}
+        tables |= {
+            f"encoder_of_{side}": {"packed": encoder.packed} for side, encoder in self.encoders.items()
+        }
         groups: dict[str, dict[str, Variable]] = {
             group: {name: (("row",), array) for name, array in table.items()}
             for group, table in tables.items()
@@ -354,4 +385,12 @@ class RatingFit(Recommender):
             extras.get("assigned", "assigned"),
         )
         had = snapshot.arrays("had_ratings") if "had_ratings" in snapshot.groups else None
-        return {"ratings": ratings, "had_ratings": had and (had["users"] > 0, had["items"] > 0)}
+        groups = {side: f"encoder_of_{side}" for side in ("users", "items")}
+        encoders = {
+            side: Encoder(**snapshot.arrays(name)) for side, name in groups.items() if name in snapshot.groups
+        }
+        return {
+            "ratings": ratings,
+            "encoders": encoders,
+            "had_ratings": had and (had["users"] > 0, had["items"] > 0),
+        }
