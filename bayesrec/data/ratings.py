@@ -135,10 +135,23 @@ class Ratings:
         return group_rows(self.item_codes, self.n_items)
 
     @cached_property
+    def user_level_counts(self) -> np.ndarray:
+        """How often each user gave each level of the scale, of shape (users, levels)."""
+        size = len(self.scale.levels or ())
+        counts = np.zeros(self.n_users * size)
+        for start in range(0, len(self), 2**22):  # keeps the temporary arrays small
+            rows = slice(start, start + 2**22)
+            counts += np.bincount(
+                self.user_codes[rows].astype(np.int64) * size + self.scale.codes(self.values[rows]),
+                None,
+                len(counts),
+            )
+        return counts.reshape(-1, size)
+
+    @property
     def level_counts(self) -> np.ndarray:
         """How many ratings each level of the scale has."""
-        counts = pd.Series(self.values, copy=False).value_counts(sort=False)
-        return np.bincount(self.scale.codes(counts.index), counts, len(self.scale.levels or ()))
+        return self.user_level_counts.sum(axis=0)
 
     def to_frame(self) -> pd.DataFrame:
         """Return ``user, item, rating``, any ``time`` in seconds since 1970, and any `extras`."""

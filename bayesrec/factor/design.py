@@ -157,12 +157,16 @@ class Design:
             else np.diff(self.starts) * 1.0
         )
 
+    def spans(self, size: int) -> list[tuple[int, int]]:
+        """Cut the users into ranges with about `size` ratings each."""
+        cuts = np.unique(
+            np.append(np.searchsorted(self.starts, range(0, len(self), size)), len(self.starts) - 1)
+        )
+        return list(pairwise(cuts.tolist()))
+
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield spans of whole users' ratings and each rating's user, which keeps temporary arrays small."""
-        cuts = np.unique(
-            np.r_[np.searchsorted(self.starts, range(0, len(self), _BLOCK)), len(self.starts) - 1]
-        )
-        for first, last in pairwise(cuts):
+        for first, last in self.spans(_BLOCK):
             users = np.arange(first, last, dtype=np.int32).repeat(np.diff(self.starts[first : last + 1]))
             yield slice(self.starts[first], self.starts[last]), users
 

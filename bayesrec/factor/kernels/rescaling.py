@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesrec.runtime import normal
 from bayesrec.runtime.compiled import inline, kernel
-from bayesrec.runtime.simd import LANES, if_less, lane_numbers, load, splat, total
-from bayesrec.runtime.streams import uniform
+from bayesrec.runtime.simd import LANES, if_less, lane_numbers, load, splat, store, total
+from bayesrec.runtime.streams import branch, uniform
 
 _WIDTH = 0.5  # of a slice's first bracket, on the log scale
 _MAX_SHRINKS = 60  # by then the bracket is the current point
@@ -60,24 +60,72 @@ def draw_multiplier(key: np.uint64, powers: np.ndarray, squares: np.ndarray, dev
 
 
 @kernel
-def sum_by_user(
+def draw_multipliers(key: np.uint64, gram: np.ndarray, prior: np.ndarray, degrees: float) -> np.ndarray:
+    """Return a multiplier for each factor in turn, and 1 for the bias.
+
+    `gram` is that of `products`. `prior` is a Wishart's inverse scale times the precision, entry by entry.
+    """
+    rank, nothing = len(gram) - 1, np.empty(0, np.float32)
+    multipliers, powers = np.ones(rank + 1), np.zeros(6)
+    for factor in range(rank):
+        powers[0], powers[2], powers[4] = -degrees, gram[factor, rank] + gram[factor, factor], 0.0
+        powers[3], powers[5] = -gram[factor, factor] / 2, -prior[factor, factor] / 2
+        for other in range(rank + 1):
+            if other != factor:
+                powers[2] -= gram[factor, other] * (multipliers[other] - 1.0)
+                powers[4] -= prior[factor, other] / multipliers[other]
+        multipliers[factor] = draw_multiplier(branch(key, factor), powers, nothing, nothing)
+    return multipliers
+
+
+@kernel
+def products(
+    first: int,
+    last: int,
+    starts: np.ndarray,
+    item_of: np.ndarray,
+    users: np.ndarray,
+    items: np.ndarray,
+    latent: np.ndarray,
+    scores: np.ndarray,
+    roots: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
+    """Return each rating's products of factors and, last, its residual, all over its noise sd."""
+    rank, count = users.shape[1], starts[last] - starts[first]
+    columns, whole = np.empty((count, rank + 1), np.float32), rank & -LANES
+    for user in range(first, last):
+        for at in range(starts[user], starts[user + 1]):
+            root, line = (
+                roots[user] * (np.sqrt(weights[at]) if len(weights) else np.float32(1)),
+                at - starts[first],
+            )
+            for column in range(0, whole, LANES):
+                product = load(users, user * rank + column) * load(items, item_of[at] * rank + column)
+                store(columns, line * (rank + 1) + column, product * root)
+            for column in range(whole, rank):
+                columns[line, column] = users[user, column] * items[item_of[at], column] * root
+            columns[line, rank] = (latent[at] - scores[at]) * root
+    return columns
+
+
+@kernel
+def sum_squared_errors(
     first: int,
     last: int,
     starts: np.ndarray,
     latent: np.ndarray,
     scores: np.ndarray,
-    column: np.ndarray,
     weights: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Fill `sums` (3, users) with the weighted sums of residual², residual x `column` and `column`²."""
+    """Fill in the weighted `sums` of squared residuals of users `first` to `last`."""
     for user in range(first, last):
-        squares = products = signal = splat(0.0)
+        squares = splat(0.0)
         for at in range(starts[user], starts[user + 1], LANES):
-            weight = load(weights, at) if len(weights) else splat(1.0)
-            weight = if_less(lane_numbers(), starts[user + 1] - at, weight, 0.0)
-            residual, value = load(latent, at) - load(scores, at), load(column, at)
-            squares += weight * residual * residual
-            products += weight * residual * value
-            signal += weight * value * value
-        sums[0, user], sums[1, user], sums[2, user] = total(squares), total(products), total(signal)
+            weight, residual = (
+                load(weights, at) if len(weights) else splat(1.0),
+                load(latent, at) - load(scores, at),
+            )
+            squares += if_less(lane_numbers(), starts[user + 1] - at, weight, 0.0) * residual * residual
+        sums[user] = total(squares)

@@ -91,8 +91,8 @@ class Likelihood(Part):
         """Return the next rating's distribution given each draw."""
         raise NotImplementedError
 
-    def rating_units(self, sizes: np.ndarray, ratings: Ratings) -> np.ndarray:
-        """Return ratings per unit of latent score (...,), for response parameters (..., n) not in logs."""
+    def rating_units(self, sizes: np.ndarray, ratings: Ratings, users: np.ndarray) -> np.ndarray:
+        """Return ratings per latent unit (draws, users), from response parameters that are not in logs."""
         raise NotImplementedError
 
     def user_scales(self, ratings: Ratings, draws: np.ndarray) -> np.ndarray:
@@ -103,7 +103,7 @@ class Likelihood(Part):
         users, found = np.flatnonzero(self.responses.covariates.was_rated), []
         for part in batches(len(draws), CELLS // (len(users) * len(self.labels))):
             rows = self.responses.take(users, draws[part])
-            units = np.log(self.rating_units(np.exp(rows), ratings), dtype=np.float64)
+            units = np.log(self.rating_units(np.exp(rows), ratings, users), dtype=np.float64)
             noises = units + rows[:, :, -1]
             found.append(
                 [
@@ -262,12 +262,11 @@ class ResponseStep(Step):
         design, size, sd = chain.design, likelihood.n_personal, likelihood.priors.style_sd
         self.likelihood, n_users = likelihood, len(design.users.codes)
         if chain.draws is None:
-            personal = np.arange(len(initial)) < size
-            self.rows = np.float32(
-                initial + sd * personal * chain.random.standard_normal((n_users, len(initial)))
-            )
+            length = len(likelihood.labels)
+            personal = np.arange(length) < size
+            self.rows = np.float32(initial + sd * personal * chain.random.standard_normal((n_users, length)))
             self.means, self.precisions = (
-                initial[None, None].copy(),
+                np.atleast_2d(initial).mean(axis=0)[None, None],
                 np.diag(np.where(personal, sd**-2, FIXED))[None],
             )
         else:
@@ -297,10 +296,10 @@ class ResponseStep(Step):
 
     def squared_errors(self) -> np.ndarray:
         """Return each user's weighted sum of squared latent residuals."""
-        chain, sums = self.chain, np.empty((3, len(self.rows)))
-        arrays = chain.design.starts, chain.latent, chain.scores, chain.scores, chain.design.weights, sums
-        chain.pool.run(rescaling.sum_by_user, [(*part, *arrays) for part in chain.by_users])
-        return sums[0]
+        chain, sums = self.chain, np.empty(len(self.rows))
+        arrays = chain.design.starts, chain.latent, chain.scores, chain.design.weights, sums
+        chain.pool.run(rescaling.sum_squared_errors, [(*part, *arrays) for part in chain.by_users])
+        return sums
 
     def _rescale_noise(self) -> None:
         """Move all users' noise at once: first its level, then how much it differs between them."""

@@ -84,7 +84,7 @@ class Gaussian(Likelihood):
     def _bounds(self, scale: Scale) -> tuple[float, float]:
         return (-np.inf, np.inf) if self.textbook else (scale.low, scale.high)
 
-    def rating_units(self, sizes: np.ndarray, ratings: Ratings) -> np.ndarray:
+    def rating_units(self, sizes: np.ndarray, ratings: Ratings, users: np.ndarray) -> np.ndarray:
         """Return the unit times the amplitude."""
         return self.unit * sizes[..., 0] ** self.user_amplitude
 

@@ -21,6 +21,7 @@ from bayesrec.rating.prediction import Forecast
 from bayesrec.rating.predictive import LevelDistribution
 
 _TYPICAL_LATENT_SD = 1.3  # signal and noise together, in units of the noise
+_UNIT_RATINGS = 10.0  # of everyone's, added to a user's own where those say which cutpoints matter
 _NOTHING = np.empty((0, 0, 0), np.float32)
 
 
@@ -54,14 +55,21 @@ class Ordinal(Likelihood):
         return np.transpose([(np.log(4 / self.n_levels), 1.0)] * (self.n_levels - 2) + [(0.0, UNIT_SD)])
 
     def step(self, chain: Chain) -> Step:
-        """Start near the thresholds that give the levels their overall shares."""
+        """Start near the thresholds that give the levels their shares in each user's ratings."""
         design, ratings = chain.design, chain.design.ratings
         if "levels" not in design.memo:
             design.memo["levels"] = design.padded()
             for span, _ in design.blocks():
                 design.memo["levels"][span] = ratings.scale.codes(ratings.values[design.rows[span]])
-        gaps = np.diff(_marginal_cutpoints(ratings)) if chain.learns else np.ones(self.n_levels - 2)
-        return _Step(chain, self, design.memo["levels"], np.append(np.log(gaps), 0.0))
+        initial = np.zeros((len(design.users.codes), self.n_levels - 1))
+        if chain.learns:
+            from scipy.special import ndtri
+
+            # A few ratings say nothing of a user's gaps, and hundreds say nearly all.
+            worth = 3 + 600 / np.maximum(np.diff(ratings.by_user.starts), 1)[:, None]
+            cutpoints = _TYPICAL_LATENT_SD * ndtri(_cumulative_shares(ratings, worth)[design.users.codes])
+            initial[:, :-1] = np.log(np.diff(cutpoints))
+        return _Step(chain, self, design.memo["levels"], initial)
 
     def forecast(self, latent: Latent, scale: Scale, by_draw: np.ndarray = _NOTHING) -> Forecast:
         """Return expected ratings, their draws and the predictive. This uses up the scores."""
@@ -86,12 +94,22 @@ class Ordinal(Likelihood):
         probabilities = by_draw[:, :, : latent.n_draws].transpose(0, 2, 1).reshape(-1, self.n_levels)
         return LevelDistribution(probabilities.astype(np.float64), scale)
 
-    def rating_units(self, sizes: np.ndarray, ratings: Ratings) -> np.ndarray:
-        """Return the inner levels' width in ratings over that on the latent scale, weighted by their use."""
+    def rating_units(self, sizes: np.ndarray, ratings: Ratings, users: np.ndarray) -> np.ndarray:
+        """Compare the spreads of the cutpoints in ratings and on the latent scale.
+
+        Each counts by how evenly it divides the user's ratings, since those say little of the outer ones.
+        """
         if self.n_levels == 2:
             return np.ones(sizes.shape[:-1])
-        levels, weights = np.array(ratings.scale.levels), ratings.level_counts[1:-1] + 1.0
-        return weights @ (levels[2:] - levels[:-2]) / 2 / (sizes[..., :-1] @ weights.astype(np.float32))
+        levels, shares = np.array(ratings.scale.levels), _cumulative_shares(ratings, _UNIT_RATINGS)[users]
+        weights = (shares * (1 - shares)) ** 2
+        weights = np.float32(weights / weights.sum(axis=1, keepdims=True))
+        middles = (levels[1:] + levels[:-1]) / 2
+        middles = middles - (weights @ middles)[:, None]
+        slopes = (
+            np.float32(weights * middles / (weights * middles**2).sum(axis=1, keepdims=True)) @ self.gap_signs
+        )
+        return 1 / np.einsum("dug,ug->du", sizes[:, :, :-1], slopes)
 
     def normalized(self, draw: int) -> tuple[float, float, np.ndarray]:
         """Take the typical noise as the unit."""
@@ -151,3 +169,10 @@ def _marginal_cutpoints(ratings: Ratings) -> np.ndarray:
     counts = ratings.level_counts + 1.0
     shares = counts.cumsum()[:-1] / counts.sum()
     return _TYPICAL_LATENT_SD * np.array([NormalDist().inv_cdf(share) for share in shares])
+
+
+def _cumulative_shares(ratings: Ratings, worth: Any) -> np.ndarray:
+    """Return each user's share of ratings below each cutpoint, with everyone's shares `worth` some more."""
+    overall = ratings.level_counts + 1.0
+    counts = (ratings.user_level_counts + worth * overall / overall.sum()).cumsum(axis=1)
+    return counts[:, :-1] / counts[:, -1:]

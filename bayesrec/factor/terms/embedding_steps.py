@@ -12,6 +12,7 @@ from bayesrec.factor.priors import FactorPriors, factor_scale_shape
 from bayesrec.factor.sweep import Chain, Step
 
 _OTHER = {"users": "items", "items": "users"}
+_CHUNK = 2**13  # ratings whose products stay in the cache
 _SPARSE = 50  # ratings for each id. With more, the factors' scale mixes well on a quarter of the moves
 
 
@@ -178,34 +179,43 @@ class HierarchicalStep(EmbeddingStep):
         ] @ coefficients
 
     def _rescale(self, name: str) -> None:
-        """Multiply one side's factors' deviations from their prior means, and their prior sd with them."""
-        chain, design, side = self.chain, self.chain.design, self.sides[name]
-        deviations, others = side.deviations(), self.sides[_OTHER[name]].rows.copy()
-        deviations[:, -1] = others[:, -1] = 0
-        rows, column = (deviations, others)[:: 1 if name == "users" else -1], design.padded()
-        sums = np.empty((3, len(chain.roots)))
+        """Multiply one side's deviations from their prior means, and their prior sd, in each direction.
 
-        def summarize(*part: int) -> None:
-            scores.score_ratings(
-                *part, design.starts, design.item_of, *rows, scores.factors_of(others), column
-            )
-            rescaling.sum_by_user(
-                *part, design.starts, chain.latent, chain.scores, column, design.weights, sums
-            )
+        The directions are the other side's principal ones, which this leaves as they are. Along the weak
+        ones the ratings allow large moves.
+        """
+        chain, design, side, rank = self.chain, self.chain.design, self.sides[name], self.rank
+        others = self.sides[_OTHER[name]].rows[:, :-1]
+        basis = np.linalg.eigh(others.T @ others)[1]
+        deviations = side.deviations()[:, :-1] @ basis
+        factors = (deviations, others @ basis)[:: 1 if name == "users" else -1]
 
-        chain.pool.run(summarize, chain.by_users)
-        _, product, square = sums @ chain.roots**2
-        (degrees, scatter), factors = (
-            self._precision_prior(name),
-            np.diag(np.arange(self.rank + 1) < self.rank) * 1.0,
+        def gram(first: int, last: int) -> None:
+            columns = rescaling.products(
+                first,
+                last,
+                design.starts,
+                design.item_of,
+                *factors,
+                chain.latent,
+                chain.scores,
+                chain.roots,
+                design.weights,
+            )
+            grams[first] = columns.T @ columns
+
+        grams: dict[int, np.ndarray] = {}
+        chain.pool.run(gram, design.spans(_CHUNK))
+        frame = np.eye(rank + 1)
+        frame[:-1, :-1] = basis
+        frame += frame @ (np.eye(rank + 1) - frame.T @ frame) / 2  # orthogonal beyond float32
+        (degrees, scatter), precision = self._precision_prior(name), frame.T @ side.precisions[0] @ frame
+        summed = np.sum([grams[first] for first in sorted(grams)], axis=0, dtype=np.float64)
+        multipliers = rescaling.draw_multipliers(
+            chain.key("factor multipliers"), summed, frame.T @ scatter @ frame * precision, degrees
         )
-        powers = rescaling.precision_powers(side.precisions[0], scatter, degrees, factors)
-        powers[2:4] += product + square, -square / 2
-        multiplier = rescaling.draw_multiplier(
-            chain.key("factor multiplier"), powers, rescaling.NOTHING, rescaling.NOTHING
-        )
-        side.rows += np.float32(multiplier - 1) * deviations
-        side.precisions[0] = rescaling.rescaled_precision(side.precisions[0], factors, multiplier)
+        side.rows[:, :-1] += deviations @ (basis * np.float32(multipliers[:-1] - 1)).T
+        side.precisions[0] = frame / multipliers @ precision @ (frame / multipliers).T
 
     def _wishart(self) -> tuple[int, np.ndarray]:
         return self.priors.wishart(self.priors.row_variances(self.rank, self.state["factor_scale"][0]))
