@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from bayesrec import __version__
-from bayesrec.cli import checking, demo, ratings, studies, texts
+from bayesrec.cli import analysis, checking, demo, ratings, studies, texts
 from bayesrec.cli.command import SectionedHelp, as_command
 from bayesrec.cli.messages import note
 from bayesrec.errors import InputError
@@ -30,6 +30,9 @@ for _function in (
     ratings.predict,
     ratings.recommend,
     ratings.similar,
+    analysis.top,
+    analysis.effects,
+    analysis.explain,
     texts.classify,
     texts.profiles,
     checking.evaluate,

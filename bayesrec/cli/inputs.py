@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bayesrec.cli.messages import note
 from bayesrec.cli.options import Files, Modelling, Offering, Reading, Titles
+from bayesrec.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,6 +110,18 @@ def with_titles(table: "pd.DataFrame", titles: "pd.Series | None") -> "pd.DataFr
     table = table.copy()
     table.insert(table.columns.tolist().index("item") + 1, "title", found.to_numpy())
     return table
+
+
+def categories_in(path: Path, reading: Reading) -> "pd.Series":
+    """Read a table of items and one column of categories."""
+    from bayesrec.data.readers import read_features
+
+    table = read_features(path, id=column(reading.id_column), encoding=reading.encoding)
+    if table.shape[1] != 1:
+        raise InputError(
+            f"{path} must have a column of items and one of categories, and has {table.shape[1] + 1}."
+        )
+    return table.iloc[:, 0]
 
 
 def offered_in(offering: Offering, encoding: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import bayesrec
 from bayesrec.cli import inputs
 from bayesrec.cli.fitting import Source
 from bayesrec.cli.messages import note
@@ -37,22 +38,34 @@ def fit(
     out: Annotated[
         Path, option("Where to save the fit, such as movies.nc.", "FILE", "--out", "--output", "-o")
     ],
+    keep_draws: Annotated[
+        bool, option("Save every draw, and not the far smaller compact fit.", None, "--keep-draws")
+    ] = False,
+    history: Annotated[bool, option("Save who rated what.")] = True,
+    start: Annotated[Path | None, option("An earlier fit for the chains to start from.", "FILE")] = None,
+    *,
     modelling: Modelling,
     running: Running,
     reading: Reading,
 ) -> None:
     """Fit a model to ratings and save it.
 
-    The saved fit holds who rated what: share it as you would share the ratings.
+    Without --no-history, the saved fit holds who rated what: share it as you would share the ratings.
     """
     source = Source.opened(file, reading, modelling, running)
     if source.saved is not None:
         raise InputError(f"{file} is a fit already. Name a ratings file, or pass it to `bayesrec recommend`.")
+    can_compact = hasattr(source.model.fit_class, "compact")
+    if start is not None and not can_compact:
+        raise InputError(f"--start is for a sampler, and {type(source.model).__name__} has a closed form.")
+    if can_compact:
+        source.keywords.update(compact=False if keep_draws else None, start=start and bayesrec.load(start))
     with source.fitted() as (result, _, interrupted):
+        result = result.compact() if can_compact and not keep_draws else result
         if interrupted and out.exists():  # part of a run must not replace a whole one
             names = (out.with_stem(f"{out.stem}-interrupted-{number}") for number in count(1))
             out = next(name for name in names if not os.path.lexists(name))
-        result.save(out)
+        result.save(out, history=history)
         note(f"Saved the fit to {out}.")
         say([repr(result)])
 
@@ -121,6 +134,10 @@ def recommend(
     ] = None,
     include_rated: Annotated[bool, option("Let rated items be listed.", None, "--include-rated")] = False,
     uncertainty: Annotated[bool, option("Give intervals and p_top. It is faster without.")] = True,
+    categories: Annotated[Path | None, option("A table of items and their categories.", "FILE")] = None,
+    max_per_category: Annotated[
+        int | None, option("The most items of one category in a list.", "N", min=1)
+    ] = None,
     *,
     offering: Offering,
     titles: Titles,
@@ -135,6 +152,7 @@ def recommend(
     source = Source.opened(file, reading, modelling, running)
     names = inputs.titles_in(titles, reading.encoding, reading.id_column)
     offered = inputs.offered_in(offering, reading.encoding)
+    kinds = categories and inputs.categories_in(categories, reading)
     new = None if rated is None else inputs.new_ratings_in(rated, reading, source.ratings, users)
     with source.fitted() as (result, client, _):
         chosen = None
@@ -148,6 +166,8 @@ def recommend(
             by,
             **offered,
             **dataclasses.asdict(intervals),
+            categories=kinds,
+            max_per_category=max_per_category,
             include_rated=include_rated,
             like_threshold=like_threshold,
             uncertainty=uncertainty,
@@ -159,9 +179,12 @@ def recommend(
 
 def similar(
     file: RatingsOrFit,
-    item: Annotated[str, option("The item to find others like.", "ID", "--item", "-i")],
+    item_ids: Annotated[
+        list[str], option("An item to find others like; repeat for several.", "ID", "--item", "-i")
+    ],
     n: Count = 5,
     *,
+    offering: Offering,
     titles: Titles,
     output: Output,
     intervals: Intervals,
@@ -177,7 +200,10 @@ def similar(
         )
     names = inputs.titles_in(titles, reading.encoding, reading.id_column)
     with source.fitted() as (result, _, _):
-        table = result.similar_items(item, n, **dataclasses.asdict(intervals))
+        asked = item_ids if len(item_ids) > 1 else item_ids[0]
+        table = result.similar_items(
+            asked, n, **inputs.offered_in(offering, reading.encoding), **dataclasses.asdict(intervals)
+        )
         legend = (
             f"lower, upper: {interval_name(table)} of the distance between factors.\n"
             f"p_top: the probability of being among the nearest {table.attrs['n']}."

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 MAX_RANK = 512
-_TUNE, _WARM_TUNE, _THIN = 80, 16, 2  # sweeps; validation errors stop falling at about half of the first two
+_TUNE, _WARM_TUNE, _THIN = 70, 16, 2  # sweeps; validation errors stop falling at about half of the first two
 LARGE = 300_000  # ratings, from which more factors and components pay, and draws grow costly
 
 
@@ -226,7 +226,7 @@ def _usual_stages(n_ratings: int, is_warm: bool, tune: int | None, thin: int | N
         return [(usual if tune is None else tune, _THIN if thin is None else thin)]
     if n_ratings < FEW_RATINGS:  # sweeps cost nothing, and the posterior has heavy tails
         return [(2 * usual, 8)]
-    return [(usual, 1), (0, 3)]
+    return [(usual, 1), (0, 2 if n_ratings >= LARGE else 3)]
 
 
 def _runs(run: Run, plan: list[tuple[int, int]]) -> list[Run]:

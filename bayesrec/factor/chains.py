@@ -1,5 +1,6 @@
 """Running chains: on threads or Dask, in stages, with checkpoints and a clean stop on Ctrl-C."""
 
+import logging
 import threading
 import time
 import warnings
@@ -19,10 +20,13 @@ from bayesrec.factor.fit import FactorFit
 from bayesrec.factor.sweep import Arrays, Chain
 from bayesrec.posterior.model import Run
 from bayesrec.ranking.pairs import Pairs
+from bayesrec.runtime.limits import format_size
 from bayesrec.runtime.thread_pool import ThreadPool
 from bayesrec.runtime.workers import parallel_map, single_threaded_blas
 
 COMPACT_BYTES = 10**9  # larger draws are not kept, unless asked for
+_LONG_FIT = 10**7  # ratings x sweeps, from which a fit takes some seconds
+_LOG = logging.getLogger("bayesrec")
 _LEG_SECONDS = 0.4  # chains take turns in legs this long, so that all are equally far along at a stop
 
 
@@ -86,6 +90,12 @@ class Sampler:
             chains = [self.chain(run, index, pool) for index, pool in enumerate(pools)]
             shapes = _shapes(chains[0], run.chains, run.draws)
             compact = n_bytes(shapes) > COMPACT_BYTES if compact is None else compact
+            if len(self.design) * run.n_sweeps > _LONG_FIT:
+                kept = "are summed up as they come, in a compact fit" if compact else "are kept"
+                _LOG.info(
+                    f"Sampling {run.chains} chains of {run.n_sweeps} to {stages[-1].n_sweeps} sweeps. "
+                    f"Their {format_size(n_bytes(shapes))} of draws {kept}."
+                )
             draws = checkpoint.opened(shapes) if checkpoint else {} if compact else allocated(shapes)
             if checkpoint:
                 checkpoint.restore(chains)

@@ -1,14 +1,16 @@
 """Top-N lists, with the uncertainty of each rank."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayesrec.ranking.caps import Caps
 from bayesrec.ranking.eligibility import Eligibility, distinct_ids
 from bayesrec.ranking.pairs import Pairs
-from bayesrec.ranking.policies import Policy, Request, Scores, by_expected
+from bayesrec.ranking.policies import Policy, Request, Scores, by_expected, by_thompson
 from bayesrec.ranking.ranks import count_ranks
 from bayesrec.ranking.scorer import Block, Grid, Scorer
 from bayesrec.runtime.limits import require_memory
@@ -24,10 +26,17 @@ class _Task(NamedTuple):
     eligibility: Eligibility
     uncertainty: bool
     cores: int | None
+    caps: Caps | None
 
 
 def top_table(
-    request: Request, policy: Policy, eligibility: Eligibility, users: Any, uncertainty: bool, client: Any
+    request: Request,
+    policy: Policy,
+    eligibility: Eligibility,
+    users: Any,
+    uncertainty: bool,
+    client: Any,
+    caps: Caps | None = None,
 ) -> pd.DataFrame:
     """Return the lists of `users`, or of all users, one below the other."""
     fit, ids, items = request.fit, request.fit.seen.users, eligibility.items
@@ -38,7 +47,7 @@ def top_table(
         policy.prepare(fit)
     size = min(fit.grid_cells // max(len(items), 1), _LISTED_CELLS // (request.n * fit.run.total))
     blocks = [codes[part] for part in batches(len(codes), size)]
-    task = _Task(request, policy, eligibility, uncertainty, fit.cores if len(blocks) == 1 else 1)
+    task = _Task(request, policy, eligibility, uncertainty, fit.cores if len(blocks) == 1 else 1, caps)
     columns = joined(parallel_map(_listed, task, blocks, cores=fit.cores, client=client))
     user_codes, item_columns = columns.pop("user"), columns.pop("column")
     return pd.DataFrame(
@@ -53,11 +62,10 @@ def top_table(
 
 
 def _listed(task: _Task, users: np.ndarray) -> Columns:
-    request, policy, eligibility, uncertainty, cores = task
+    request, policy, eligibility, uncertainty, cores, caps = task
     fit, nothing = request.fit, np.empty(0, np.int64)
     block = Block(users, eligibility.items, eligibility.mask(users if len(eligibility.items) else nothing))
-    scores = policy.scores(request, block) if block.eligible.any() else Scores(nothing, nothing, np.empty(0))
-    chosen, positions = _best(scores, request.n)
+    scores, chosen, positions = _chosen(task, block)
     rows, columns, values = scores.rows[chosen], scores.columns[chosen], scores.values[chosen]
     pairs = Pairs(users[rows], block.items[columns])
     listed = {"user": pairs.users, "position": positions, "column": columns, "score": values}
@@ -71,7 +79,41 @@ def _listed(task: _Task, users: np.ndarray) -> Columns:
             ranks = rank_draws(fit, policy.grid(request, block), block, rows, columns, cores)
         listed["p_top"] = np.mean(ranks <= request.n, axis=1)
         listed["position_lower"], listed["position_upper"] = request.interval.of(ranks)
+        if policy.scores is by_thompson:
+            listed["p_shown"] = listed["p_top"] if caps is None else _shown_shares(task, block, rows, columns)
     return listed
+
+
+def _chosen(task: _Task, block: Block) -> tuple[Scores, np.ndarray, np.ndarray]:
+    """Return scores, the indices of those that are listed, and their positions."""
+    n, nothing = task.request.n, np.empty(0, np.int64)
+    if not block.eligible.any():
+        return Scores(nothing, nothing, np.empty(0)), nothing, nothing
+    depth = n
+    while True:  # under a cap, look ever further down until every list is full
+        scores = task.policy.scores(replace(task.request, n=depth), block)
+        chosen, positions = _best(scores, depth)
+        if task.caps is None:
+            return scores, chosen, positions
+        positions = task.caps.positions(scores.rows[chosen], scores.columns[chosen])
+        if depth >= len(block.items) or np.count_nonzero(positions == n) == len(block.users):
+            listed = (positions > 0) & (positions <= n)
+            return scores, chosen[listed], positions[listed]
+        depth = min(4 * depth, len(block.items))
+
+
+def _shown_shares(task: _Task, block: Block, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return the share of all draws in which each listed cell would be listed under the cap."""
+    fit, counts = task.request.fit, np.zeros(block.eligible.shape)
+    assert task.caps is not None
+    grid = task.policy.grid(task.request, block)
+    for draws in batches(fit.run.total, fit.grid_cells // max(block.eligible.size, 1)) if len(rows) else ():
+        order = np.argsort(np.where(block.eligible, -grid(draws), np.inf), axis=2)
+        lists = np.arange(order.size) // order.shape[2]
+        positions = task.caps.positions(lists, order.ravel())
+        listed = (positions > 0) & (positions <= task.request.n)
+        np.add.at(counts, (lists[listed] % len(block.users), order.ravel()[listed]), 1)
+    return counts[rows, columns] / fit.run.total
 
 
 def _ranks_among(

@@ -12,6 +12,7 @@ from bayesrec.posterior.diagnostics import convergence_line, diagnosis, monitore
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.model import Seed, resolve_seed
 from bayesrec.posterior.storage import FilePath, Variable
+from bayesrec.ranking.caps import Caps
 from bayesrec.ranking.charts import chart
 from bayesrec.ranking.eligibility import Eligibility, distinct_ids
 from bayesrec.ranking.lists import rank_draws, top_table
@@ -49,6 +50,8 @@ class Recommender(Scorer):
         candidates: Any = None,
         exclude: Any = None,
         include_rated: bool = False,
+        categories: Any = None,
+        max_per_category: int | None = None,
         like_threshold: float | None = None,
         uncertainty: bool = True,
         ci_prob: float = CI_PROB,
@@ -75,6 +78,8 @@ class Recommender(Scorer):
             The only items to consider, and items to leave out: for everyone, or user by user.
         include_rated : bool
             Whether items that the user has rated or picked are eligible.
+        categories, max_per_category : Series or dict by item, and int, optional
+            Pass over an item once the list holds so many of its category.
         like_threshold : float, optional
             Three quarters of the way up the scale by default.
         uncertainty : bool
@@ -92,7 +97,8 @@ class Recommender(Scorer):
             ``user, position, item, score, expected, lower, upper, p_top, position_lower,
             position_upper, known_user, known_item``. ``p_top`` is the posterior probability that
             the item is among the user's `n` best eligible items by ``expected``, and the
-            position interval is of its rank among them all.
+            position interval is of its rank among them all. "thompson" adds ``p_shown``, the
+            probability that a list by this policy holds the item.
         """
         require_choice("by", by, self.policies)
         if history is not None and users is not None:
@@ -105,7 +111,8 @@ class Recommender(Scorer):
         n = min(require_count("n", n), max(len(eligibility.items), 1))
         seed = self.run.seed if random_seed is None else resolve_seed(random_seed)
         request = Request(fit, n, interval, seed, self.checked_threshold(like_threshold))
-        table = top_table(request, self.policies[by], eligibility, users, uncertainty, client)
+        caps = Caps.of(categories, max_per_category, eligibility.labels)
+        table = top_table(request, self.policies[by], eligibility, users, uncertainty, client, caps)
         table.attrs = {**interval.attrs, "by": by, "n": n}
         return table
 

@@ -3,13 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesrec.errors import InputError
 from bayesrec.posterior.intervals import Interval
-from bayesrec.ranking import lists
-from bayesrec.ranking.scorer import Block
 from bayesrec.rating.fit import RatingFit
 from bayesrec.report.titles import titled
 
@@ -23,13 +20,3 @@ def described_list(
     table = fit.recommend([user], n, by, **interval.attrs)
     next_rating = fit.predict(table[["user", "item"]], **interval.attrs)[["rating_lower", "rating_upper"]]
     return table.join(next_rating).assign(title=titled(table["item"], titles))
-
-
-def place_draws(fit: RatingFit, user: Any, items: Any) -> np.ndarray:
-    """Return the places of `items` among all that the user has not rated, of shape (draws, items)."""
-    users, listed = fit.ratings.users.codes([user]), fit.ratings.items.codes(items)
-    catalogue = fit.eligibility()
-    block = Block(users, catalogue.items, catalogue.mask(users))
-    return lists.rank_draws(
-        fit, fit.score_grid(users, block.items), block, np.zeros(len(listed), int), listed, fit.cores
-    ).T

@@ -64,6 +64,8 @@ def write_report(
         sections.data_summary(fit.ratings),
         sections.held_out(fit, test, n, by, interval),
         lists,
+        sections.chart(fit, n, titles, interval),
+        sections.effects(fit, interval),
         sections.diagnostics(fit),
         sections.model(fit),
     )

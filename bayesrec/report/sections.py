@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesrec.data.ratings import Ratings
 from bayesrec.data.scale import Scale
+from bayesrec.errors import InputError
 from bayesrec.evaluation.held_out import has_mixed
 from bayesrec.evaluation.scorecard import Evaluator
 from bayesrec.posterior.diagnostics import MAX_R_HAT, MIN_ESS, convergence_line
@@ -33,7 +34,7 @@ _METRICS = {
     "recall": ("Recall", "higher is better"),
     "catalogue_coverage": ("Catalogue coverage", "share of items listed"),
 }
-_MAX_BARS = 12
+_MAX_BARS, _MAX_EFFECTS = 12, 25
 
 
 def heading(fit: RatingFit, title: str) -> Markup:
@@ -120,13 +121,48 @@ def example_lists(fit: RatingFit, users: Any, n: int, by: str, titles: Any, inte
         _note(
             f"Ranked by “{by}”. Blue is the expected rating, which more data could settle. Orange is the "
             f"next rating, with the user's own noise. Each is the {interval}. P(top) is the probability that "
-            "the item belongs on a list of this length by expected rating. Place is its rank's interval."
+            "the item belongs on a list of this length by expected rating. Rank is its rank's interval."
         )
     ]
     for code, user in zip(*distinct_ids(data.users, users), strict=True):
         listed = described_list(fit, user, n, by, titles, interval)
         parts += [tag("h3", f"User {user}"), _note(_history(data, code, titles)), _list(listed, data.scale)]
     return _section("Example lists", *parts) if len(parts) > 1 else Markup()
+
+
+def chart(fit: RatingFit, n: int, titles: Any, interval: Interval) -> Markup:
+    """Return the best items for users as a whole."""
+    best = fit.top_items(n, **interval.attrs)
+    rows = [
+        (
+            row.position,
+            title,
+            tag("span", f"{row.expected:.2f} ", tag("small", f"{row.lower:.2f} to {row.upper:.2f}")),
+            f"{row.p_top:.0%}",
+            f"{row.position_lower:,} to {row.position_upper:,}",
+        )
+        for row, title in zip(best.itertuples(), titled(best["item"], titles), strict=True)
+    ]
+    text = "By expected rating, averaged over all users. An item with few ratings has a wide range of ranks."
+    return _section(
+        "Best items overall", _note(text), table(("#", "Item", "Expected", "P(top)", "Rank"), rows, "list")
+    )
+
+
+def effects(fit: Any, interval: Interval) -> Markup:
+    """Return the clearest effects of features and context, where the fit has any."""
+    try:
+        found = fit.effects(**interval.attrs)
+    except (AttributeError, InputError):
+        return Markup()
+    clearest = (found["effect"].abs() / found["sd"]).nlargest(_MAX_EFFECTS).index.sort_values()
+    rows = [
+        (f"{row.term} {row.level}", f"{row.effect:+.3f}", f"{row.lower:+.3f} to {row.upper:+.3f}")
+        for row in found.loc[clearest].itertuples()
+    ]
+    text = f"The {len(rows)} clearest of {len(found)}, in ratings: "
+    text += "for one unit of a number, or beside the average level."
+    return _section("Effects", _note(text), table(("Term", "Effect", str(interval).capitalize()), rows))
 
 
 def diagnostics(fit: RatingFit) -> Markup:
@@ -213,7 +249,7 @@ def _list(listed: pd.DataFrame, scale: Scale) -> Markup:
         for row in listed.itertuples()
     ]
     return table(
-        ("#", "Item", f"From {scale.low:.3g} to {scale.high:.3g}", "Expected", "P(top)", "Place"),
+        ("#", "Item", f"From {scale.low:.3g} to {scale.high:.3g}", "Expected", "P(top)", "Rank"),
         rows,
         "list",
     )

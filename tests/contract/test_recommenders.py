@@ -152,3 +152,45 @@ def test_bad_arguments_are_quoted(fit, options):
     ((name, value),) = options.items()
     with pytest.raises(br.InputError, match=f"{name}.*{value}"):
         fit.recommend("u9", **options)
+
+
+def test_ranks_are_those_behind_p_top(fit):
+    user = fit.seen.users.labels[1]
+    table = fit.recommend(user, 3)
+    ranks = fit.ranks(user)
+    assert ranks.dims == ("chain", "draw", "item")
+    np.testing.assert_allclose(
+        (ranks.sel(item=table["item"].to_numpy()) <= 3).mean(["chain", "draw"]), table["p_top"], atol=0.02
+    )
+    np.testing.assert_array_equal(np.sort(ranks[0, 0]), np.arange(ranks.sizes["item"]) + 1)
+
+
+def test_the_best_users_for_an_item_have_not_seen_it(fit):
+    item = fit.seen.items.labels[2]
+    table = fit.top_users(item, 4)
+    everyone = fit.recommend(n=1, candidates=[item], uncertainty=False)
+    np.testing.assert_allclose(table["expected"], everyone["expected"].nlargest(4), rtol=1e-4)
+
+
+def test_a_cap_passes_over_items_of_a_full_category(fit):
+    users, items = fit.seen.users.labels[:3], fit.seen.items.labels
+    categories = pd.Series(np.arange(len(items)) % 3, items)
+    whole = fit.recommend(users, len(items), uncertainty=False)
+    wanted = whole.groupby(["user", categories[whole["item"]].to_numpy()]).head(2).groupby("user").head(5)
+    capped = {"categories": categories, "max_per_category": 2}
+    assert fit.recommend(users, 5, **capped)["item"].tolist() == wanted["item"].tolist()
+
+
+@pytest.mark.parametrize("most", [None, 1])
+def test_thompson_lists_say_how_often_an_item_is_shown(fit, most):
+    user, items = fit.seen.users.labels[0], fit.seen.items.labels
+    capped = (
+        {"categories": pd.Series(np.arange(len(items)) % 3, items), "max_per_category": most} if most else {}
+    )
+    table = fit.recommend(user, 2, "thompson", random_seed=0, **capped)
+    lists = [
+        fit.recommend(user, 2, "thompson", random_seed=seed, uncertainty=False, **capped)
+        for seed in range(60)
+    ]
+    shown = pd.concat(lists)["item"].value_counts()[table["item"]] / 60
+    np.testing.assert_allclose(table["p_shown"], shown, atol=0.25)

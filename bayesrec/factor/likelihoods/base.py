@@ -98,18 +98,30 @@ class Likelihood(Part):
     def user_scales(self, ratings: Ratings, draws: np.ndarray) -> np.ndarray:
         """Return draws (3, draws) of the typical rating unit and noise sd in ratings, and of its spread.
 
-        The first two are geometric means over users, and the last is the sd of their log noise.
+        The first two are geometric means and the last is the sd of log noise, in the population of users. The
+        population's own parameters are dominated by gaps that nobody uses. So each is taken over the fitted
+        users, and moved by how far the population lies from those.
         """
         users, found = np.flatnonzero(self.responses.covariates.was_rated), []
         for part in batches(len(draws), CELLS // (len(users) * len(self.labels))):
-            rows = self.responses.take(users, draws[part])
+            rows, means = (
+                self.responses.take(users, draws[part]),
+                self.responses.coefficients[draws[part], 0].astype(float),
+            )
             units = np.log(self.rating_units(np.exp(rows), ratings, users), dtype=np.float64)
-            noises = units + rows[:, :, -1]
+            noises, contrast = units + rows[:, :, -1], self.noise_contrast(means)[:, :, None]
+            offsets = ((rows - means[:, None]) @ contrast)[:, :, 0]
+            variances = (contrast * np.linalg.solve(self.responses.precisions[draws[part]], contrast)).sum(
+                axis=(1, 2)
+            )
+            spread = np.sqrt(
+                np.maximum(variances, 0) * (noises.var(axis=1) + 1e-12) / (offsets.var(axis=1) + 1e-12)
+            )
             found.append(
                 [
                     np.exp(units.mean(axis=1)),
-                    np.exp(noises.mean(axis=1)),
-                    noises.std(axis=1) * self.user_noise,
+                    np.exp((noises - offsets).mean(axis=1)),
+                    spread * self.user_noise,
                 ]
             )
         return np.hstack(found)

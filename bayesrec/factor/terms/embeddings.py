@@ -26,6 +26,9 @@ from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import batches
 
+# Where the median factor has this share of the mean variance, no factor is spare and taste may go on beyond
+# the rank. It was chosen on simulated worlds of other seeds than the benchmark's.
+_FLAT_SPECTRUM = 0.4
 _SPECTRUM_DRAWS, _SPECTRUM_ROWS = 16, 4000  # enough to know the factors' variances to a few percent
 
 
@@ -147,8 +150,7 @@ class Embeddings(Term):
             factors -= factors.mean(axis=1, keepdims=True)
             spectra.append(factors.mT @ factors / _SPECTRUM_ROWS)
         variances = np.sort(np.linalg.eigvals(spectra[0] @ spectra[1]).real.clip(1e-30), axis=1).mean(axis=0)
-        self.__dict__["spectrum"] = variances
-        return float(np.median(variances) / variances.mean())
+        return float(min(np.median(variances) / variances.mean() / _FLAT_SPECTRUM, 1.0) ** 2)
 
     def with_prior_draws(self, run: Run, random: np.random.Generator) -> Self:
         """Draw both sides' precisions and coefficients."""

@@ -5,13 +5,14 @@ the user's own noise. No plot changes the backend or rcParams.
 """
 
 from bayesrec.report.plots.checks import calibration, convergence, coverage, error_against_uncertainty
-from bayesrec.report.plots.lists import rank_probabilities, telling_words, top_n
+from bayesrec.report.plots.lists import effects, rank_probabilities, telling_words, top_n
 from bayesrec.report.plots.pair import rating_distribution
 
 __all__ = [
     "calibration",
     "convergence",
     "coverage",
+    "effects",
     "error_against_uncertainty",
     "rank_probabilities",
     "rating_distribution",

@@ -10,8 +10,17 @@ from bayesrec.evaluation.held_out import require_rating_fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.ranking.recommender import Recommender
 from bayesrec.rating.fit import RatingFit
-from bayesrec.report.lists import described_list, place_draws
-from bayesrec.report.plots.style import EXPECTED, NEXT_RATING, canvas, label_rows, legend_below, list_size
+from bayesrec.report.lists import described_list
+from bayesrec.report.plots.style import (
+    EXPECTED,
+    GUIDE,
+    NEXT_RATING,
+    canvas,
+    label_rows,
+    legend_below,
+    list_size,
+)
+from bayesrec.runtime.limits import require_choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,7 +85,7 @@ def rank_probabilities(
 
     table = _listed(fit, user, n, by, titles, Interval())
     n = len(table)
-    places = np.minimum(place_draws(fit, user, table["item"]), n + 1)
+    places = np.minimum(fit.ranks(user, table["item"]).to_numpy().reshape(fit.run.total, -1), n + 1)
     shares = np.array([np.bincount(drawn, minlength=n + 2)[1:] for drawn in places.T]) / len(places)
     ax, darkest = canvas(ax, list_size(n)), max(shares[:, :n].max(), 0.1)
     colours = LinearSegmentedColormap.from_list("places", ["white", EXPECTED])
@@ -147,6 +156,33 @@ def _listed(fit: RatingFit, user: Any, n: int, by: str, titles: Any, interval: I
     if table.empty:
         raise InputError(f"User {user!r} has rated every item, so there is no list to draw.")
     return table
+
+
+def effects(
+    fit: Any, terms: Any = None, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw ``fit.effects()`` as a forest plot: all of it, or only the `terms` named."""
+    if not hasattr(fit, "effects"):
+        raise InputError(
+            f"A {type(fit).__name__} has no effects. Use MatrixFactorization or ContentRegression."
+        )
+    table = fit.effects(ci_prob=ci_prob, ci_kind=ci_kind)
+    if terms is not None:
+        terms = [terms] if isinstance(terms, str) else list(terms)
+        for term in terms:
+            require_choice("A term", term, table["term"].unique())
+        table = table[table["term"].isin(terms)]
+    ax = canvas(ax, list_size(len(table)))
+    ax.axvline(0, color=GUIDE, lw=1)
+    _forest(ax, table["effect"], table, f"Effect: {Interval(ci_prob, ci_kind)}")
+    names = [
+        f"{term}: {level}" if level != "" else f"{term} (+1)"
+        for term, level in zip(table["term"], table["level"], strict=True)
+    ]
+    label_rows(ax, names, "Effects on the expected rating")
+    ax.set_xlabel("Ratings")
+    legend_below(ax)
+    return ax
 
 
 def _forest(ax: "Axes", centers: pd.Series, table: pd.DataFrame, legend: str) -> None:
