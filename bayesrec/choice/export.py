@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesrec.choice.scorer import ChoiceScorer
-from bayesrec.posterior.export import by_chain
+from bayesrec.posterior.export import by_chain, pair_labels
 from bayesrec.posterior.storage import Variable
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime.limits import require_memory
@@ -26,11 +26,6 @@ def shown_pairs(fit: ChoiceScorer) -> tuple[Pairs, list[str]]:
     users = users if len(seen.users) else np.array([-1])
     items = fit.chances(users, np.arange(len(seen.items))).argmax(axis=1)
     return Pairs(users, items), pair_labels(names, seen.items.texts[items])
-
-
-def pair_labels(users: object, items: object) -> list[str]:
-    """Return "user: item" for each pair."""
-    return [f"{user}: {item}" for user, item in zip(users, items, strict=True)]  # type: ignore[call-overload]
 
 
 def posterior_group(

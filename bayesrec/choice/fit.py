@@ -18,8 +18,9 @@ from bayesrec.data.ids import Ids, quote_some
 from bayesrec.data.readers import read_events
 from bayesrec.data.terms import item_terms
 from bayesrec.errors import DataWarning, InputError, Keyword
+from bayesrec.posterior.export import as_datatree, pair_labels
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
-from bayesrec.posterior.storage import Snapshot, Variable, to_json
+from bayesrec.posterior.storage import Snapshot, Variable
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.recommender import VISITOR
 from bayesrec.runtime.limits import require_count
@@ -189,18 +190,14 @@ class ChoiceFit(ChoiceScorer):
         all_weights : bool
             By default only the 24 that are farthest from zero in sds, so that ArviZ can plot everything.
         """
-        import xarray as xr
-
         if pairs is None:
             coded, labels = export.shown_pairs(self)
         else:
             table = self.asked(pairs).drop_duplicates(["user", "item"])
-            coded, labels = self.coded(table), export.pair_labels(table["user"], table["item"])
-        attrs = {"inference_library": "bayesrec", "sample_dims": ["chain", "draw"]}
-        posterior = xr.Dataset(export.posterior_group(self, coded, labels, all_weights), attrs=attrs)
-        tree = xr.DataTree.from_dict({"posterior": posterior})
-        tree.attrs["manifest"] = to_json(self.manifest)
-        return tree
+            coded, labels = self.coded(table), pair_labels(table["user"], table["item"])
+        return as_datatree(
+            {"posterior": export.posterior_group(self, coded, labels, all_weights)}, self.manifest
+        )
 
     def to_pymc(self) -> "pm.Model":
         """Return the weights' model in PyMC, with the signals and the hidden units as given data."""

@@ -179,6 +179,10 @@ class ContentFit(RatingFit):
             return {}
         return {"shared_weights": (("draw", "feature"), self.gaussian.shared_draws(self.run, self._draws).T)}
 
+    def parameter_labels(self) -> dict[str, Any]:
+        """Return the features' names."""
+        return {"feature": self.design.names} if self.model.pooled else {}
+
     def folded_in(self, merged: Ratings, new: Ratings) -> Self:
         """Solve again for the users of `new` and for the items, or for everything when that is due."""
         n_stale = self.n_stale + len(new)

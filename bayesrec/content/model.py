@@ -171,8 +171,9 @@ class ContentRegression(Model):
                 means, precisions = textbook_prior(data, len(design.names), self.penalty, self.intercept)
                 weights, effects, noise = pm.Flat("weights", dims=dims), 0.0, 1.0
                 pm.Potential("prior", -0.5 * (precisions[:-1] * (weights - means[:-1]) ** 2).sum())
+            model.add_coord("pair", range(len(data)))
             scores = (weights[users] * design.matrix[items]).sum(axis=1) + effects
-            pm.Normal("rating", scores, noise, observed=data.values)
+            pm.Normal("rating", scores, noise, observed=data.values, dims="pair")
         return model
 
     def describe(self) -> dict[str, str]:

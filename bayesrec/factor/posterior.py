@@ -71,6 +71,11 @@ class FactorPosterior(RatingFit):
         """Whether each user and item is one normal, and not draws."""
         return self.embeddings.spread is not None
 
+    @property
+    def has_joint_draws(self) -> bool:
+        """Whether the fit holds the chains' own draws."""
+        return not self.is_compact
+
     def require_joint_draws(self, what: str) -> None:
         """Refuse `what` on a compact fit."""
         if self.is_compact:

@@ -17,10 +17,11 @@ from bayesrec.naive_bayes.moments import probability_draws, stratified_normals
 from bayesrec.naive_bayes.scoring import Scorer, known_rows
 from bayesrec.naive_bayes.tempering import Tempering, softmax
 from bayesrec.naive_bayes.top_features import contrasts_of, strongest, weight_columns
+from bayesrec.posterior.export import as_datatree
 from bayesrec.posterior.fit import Fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.model import Model, Run, Seed
-from bayesrec.posterior.storage import Snapshot, to_json
+from bayesrec.posterior.storage import Snapshot
 from bayesrec.runtime.limits import require_choice, require_count, require_memory, require_positive
 from bayesrec.runtime.workers import Columns, batches, joined, parallel_map, resolve_cores
 
@@ -87,7 +88,7 @@ class Classifier(Model):
     def to_pymc(self, data: Any, labels: Any) -> "pm.Model":
         """Return the same model in PyMC, with `alpha` as the fit chooses it.
 
-        It has ``class_share`` (label) and ``word_share`` (label, word). Tempering acts on predictions and is
+        It has ``class_share`` (class) and ``word_share`` (class, word). Tempering acts on predictions and is
         no part of it.
         """
         return self.fit(data, labels).to_pymc()
@@ -213,19 +214,19 @@ class ClassifierFit(Fit):
         """Return the log probability of the counted words or values given their labels."""
         return self.scorer.shares.log_marginal_likelihood()
 
-    def to_arviz(self, data: Any = None, *, n_words: int = 10) -> "xr.DataTree":
+    def to_arviz(self, data: Any = None, *, n_words: int | None = None) -> "xr.DataTree":
         """Return draws as a DataTree for ArviZ.
 
-        Its posterior has ``class_share`` (label); ``word_share`` (label, word) for each class's `n_words`
-        top words; and, given `data`, ``probability`` (row, label). A draw is the same in every call.
+        Its posterior has ``class_share`` (class); ``word_share`` (class, word) for each class's `n_words` top
+        words, by default as many as ArviZ can plot; and, given `data`, ``probability`` (row, class). A draw
+        is the same in every call.
         """
-        n_words, draws = require_count("n_words", n_words), None
+        n_words, draws = None if n_words is None else require_count("n_words", n_words), None
         if data is not None:
             draw = partial(classifier_export.probability_draws, self.scorer, self.run)
             draws = np.concatenate(self.in_batches(draw, data, 32 * self.run.total * len(self.labels)))
-        tree = classifier_export.to_datatree(self.scorer, self.encoder, self.run, draws, n_words)
-        tree.attrs["manifest"] = to_json(self.manifest)
-        return tree
+        posterior = classifier_export.posterior_group(self.scorer, self.encoder, self.run, draws, n_words)
+        return as_datatree({"posterior": posterior}, self.manifest)
 
     def to_pymc(self) -> "pm.Model":
         """Return the model and its counts in PyMC."""
@@ -281,7 +282,8 @@ class ClassifierFit(Fit):
     def snapshot(self) -> Snapshot:
         """Return the counts, what was learnt from them, and a small posterior for ArviZ."""
         header = {"alpha": self.alpha, "tempering": vars(self.scorer.tempering)}
-        posterior = classifier_export.class_shares(self.scorer, self.run)
+        posterior = classifier_export.posterior_group(self.scorer, self.encoder, self.run)
+        posterior["class"] = ("class",), self.scorer.training.labels.texts.to_numpy(object)
         return Snapshot(header, self.scorer.training.groups() | {"posterior": posterior})
 
     @classmethod

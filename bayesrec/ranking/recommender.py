@@ -244,6 +244,10 @@ class Recommender(Scorer):
         """Return a few identified parameters to export and diagnose, each with draws first."""
         return {}
 
+    def parameter_labels(self) -> dict[str, Any]:
+        """Return the labels of each dimension of `parameter_draws`, other than the draws'."""
+        return {}
+
     def monitored_pairs(self) -> Pairs:
         """Pair users and items at random, each as often as it occurs in the data."""
         rows = monitored_rows(len(self.seen.item_codes))

@@ -16,14 +16,15 @@ from bayesrec.data.readers import read_pairs
 from bayesrec.data.scale import Scale
 from bayesrec.errors import InputError, Keyword
 from bayesrec.posterior.diagnostics import MONITORED, monitored_rows
+from bayesrec.posterior.export import as_datatree
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
-from bayesrec.posterior.storage import Snapshot, Variable
+from bayesrec.posterior.storage import Groups, Snapshot, Variable
 from bayesrec.ranking.charts import chart
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.recommender import Recommender
 from bayesrec.ranking.scorer import ALL_DRAWS
 from bayesrec.ranking.seen import Seen
-from bayesrec.rating import export
+from bayesrec.rating.export import Asked, arviz_groups, id_group
 from bayesrec.rating.policies import POLICIES
 from bayesrec.rating.prediction import Forecast, prediction_table, probability_table
 from bayesrec.rating.predictive import Predictive
@@ -157,6 +158,11 @@ class RatingFit(Recommender):
                 ". Use the whole fit.",
             )
 
+    @property
+    def has_joint_draws(self) -> bool:
+        """Whether the draws keep the correlations between users and items."""
+        return True
+
     def require_joint_draws(self, what: str) -> None:
         """Refuse `what` if the fit has dropped the correlations between users and items."""
 
@@ -226,18 +232,41 @@ class RatingFit(Recommender):
         ----------
         pairs : DataFrame or Ratings, optional
             The pairs of ``posterior["expected_rating"]``, with dims (chain, draw, pair). By default
-            a few hundred training pairs, or all of them with `log_likelihood`.
+            the tree is small enough to plot whole: its posterior has ten training pairs, and its other
+            groups, the log likelihood too, a few hundred.
         log_likelihood : bool
-            Add the log likelihood of the pairs' ratings, for ``az.loo``.
+            Add the log likelihood of the pairs' ratings, or of all the training ratings, for ``az.loo``.
         predictive : bool
             Add draws of the next rating as ``posterior_predictive["rating"]``, and, where the pairs
             have ratings, those as ``observed_data["rating"]``, for ArviZ's predictive checks.
         """
-        if pairs is None:
-            pairs = self.ratings if log_likelihood else self.ratings.take(monitored_rows(len(self.ratings)))
+        if pairs is not None:
+            asked = Asked.given(self, ratings_like(self.ratings, pairs) if log_likelihood else pairs)
         elif log_likelihood:
-            pairs = ratings_like(self.ratings, pairs)
-        return export.to_datatree(self, self.draw_predictive, pairs, log_likelihood, predictive)
+            asked = Asked.known(self, Pairs.of(self.ratings), self.ratings.values)
+        else:
+            asked = self._sampled()
+        groups = self._arviz_groups(asked, pairs is None, predictive, log_likelihood)
+        return as_datatree(groups | id_group(asked), self.manifest)
+
+    def _sampled(self) -> Asked:
+        """Return a few hundred training pairs, or any pairs if the fit has dropped its ratings."""
+        data, rows = self.ratings, monitored_rows(len(self.ratings))
+        if len(rows) == 0:
+            return Asked.known(self, self.monitored_pairs())
+        return Asked.known(self, Pairs.of(data, rows), data.values[rows])
+
+    def _arviz_groups(self, asked: Asked, is_brief: bool, predictive: bool, log_likelihood: bool) -> Groups:
+        return arviz_groups(
+            self,
+            self.draw_predictive,
+            self.ratings.scale,
+            asked,
+            is_brief=is_brief,
+            predictive=predictive,
+            log_likelihood=log_likelihood
+            or (is_brief and self.has_pointwise_likelihood and self.has_joint_draws),
+        )
 
     def asked(self, pairs: Any) -> pd.DataFrame:
         """Return `pairs` as `read_pairs` does, with the fit's context columns where they have them."""
@@ -342,8 +371,7 @@ class RatingFit(Recommender):
             group: {name: (("row",), array) for name, array in table.items()}
             for group, table in tables.items()
         }
-        pairs = Pairs.of(data, monitored_rows(len(data))) if self.has_history else self.monitored_pairs()
-        groups["posterior"] = export.posterior_group(self, pairs)
+        groups |= self._arviz_groups(self._sampled(), is_brief=True, predictive=True, log_likelihood=False)
         if not self.has_history:
             groups["had_ratings"] = {
                 "users": (("user",), self.seen.known_users),

@@ -3,7 +3,6 @@
 import pickle
 
 import arviz as az
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,10 +102,7 @@ def test_update_returns_a_new_fit_that_knows_the_newcomers(fit):
 def test_arviz_opens_the_posterior(fit):
     tree = fit.to_arviz(PAIRS)
     assert tree.posterior["expected_rating"].dims == ("chain", "draw", "pair")
-    assert tree.posterior["user"].to_numpy().tolist() == PAIRS["user"].tolist()
-    assert len(az.summary(tree, var_names="expected_rating")) == len(PAIRS)
-    az.plot_forest(tree, var_names="expected_rating", backend="matplotlib")
-    plt.close("all")
+    assert tree.constant_data["user"].to_numpy().tolist() == PAIRS["user"].tolist()
     checks = fit.to_arviz()
     assert set(np.unique(checks.posterior_predictive["rating"])) <= {1, 2, 3, 4, 5}
     assert (

@@ -78,7 +78,7 @@ def test_intervals_agree_with_whole_draws(model, data):
     fit = model.fit(data, LABELS, draws=2000, random_seed=0)
     table, draws = fit.predict(data[:8]), fit.to_arviz(data[:8]).posterior["probability"]
     chosen = np.stack(
-        [draws.sel(row=row, label=label).values.ravel() for row, label in table["label"].items()]
+        [draws.sel({"row": row, "class": label}).values.ravel() for row, label in table["label"].items()]
     )
     np.testing.assert_allclose(
         table[["lower", "upper"]].T, np.quantile(chosen, [0.055, 0.945], axis=1), atol=0.03

@@ -135,6 +135,7 @@ class Ordinal(Likelihood):
             noise = pm.Deterministic("noise_sd", pt.exp(logs[:, -1]), dims="user")[users]
         cutpoints = pm.Deterministic("cutpoints", cutpoints, dims=("user", "cut"))[users] / noise[:, None]
         observed = design.ratings.scale.codes(design.ratings.values)
+        pm.Data("levels", np.array(design.ratings.scale.levels), dims="level")  # a rating is levels[code]
         pm.OrderedProbit("rating", scores / noise, cutpoints, compute_p=False, observed=observed, dims="pair")
 
     def from_trace(self, trace: Trace) -> Self:

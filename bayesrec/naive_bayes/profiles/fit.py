@@ -23,6 +23,7 @@ from bayesrec.naive_bayes.moments import (
 from bayesrec.naive_bayes.profiles.catalogue import Catalogue, History
 from bayesrec.naive_bayes.shares import keyed_log_gammas
 from bayesrec.naive_bayes.tempering import Tempering
+from bayesrec.posterior.export import as_datatree
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.ranking.eligibility import distinct_ids
 from bayesrec.ranking.pairs import Pairs
@@ -30,7 +31,7 @@ from bayesrec.ranking.policies import POLICIES
 from bayesrec.ranking.recommender import Recommender
 from bayesrec.ranking.scorer import ALL_DRAWS
 from bayesrec.ranking.seen import Seen
-from bayesrec.rating import export
+from bayesrec.rating.export import Asked, arviz_groups, id_group
 from bayesrec.rating.prediction import Forecast, prediction_table, probability_table
 from bayesrec.rating.predictive import LevelDistribution
 from bayesrec.runtime.compiled import kernel
@@ -101,11 +102,10 @@ class ProfilePosterior(Recommender):
         return probability_table(self, self.forecast, _LIKE_SCALE, read_pairs(pairs))
 
     def to_arviz(self, pairs: Any = None) -> "xr.DataTree":
-        """Return draws of P(like) as ``posterior["expected_rating"]``, by default for a few hundred pairs."""
-        if pairs is None:
-            some = self.monitored_pairs()
-            pairs = {"user": self.seen.users.labels[some.users], "item": self.seen.items.labels[some.items]}
-        return export.to_datatree(self, self.draw_predictive, pairs, False, True)
+        """Return draws of P(like) as ``posterior["expected_rating"]``, by default for a few pairs."""
+        asked = Asked.known(self, self.monitored_pairs()) if pairs is None else Asked.given(self, pairs)
+        groups = arviz_groups(self, self.draw_predictive, _LIKE_SCALE, asked, is_brief=pairs is None)
+        return as_datatree(groups | id_group(asked), self.manifest)
 
     def expected(self, pairs: Pairs) -> np.ndarray:
         """Return P(like), of shape (pairs,). It is a half for an unknown customer or page."""

@@ -24,7 +24,7 @@ from bayesrec.naive_bayes.text import TextModel
 from bayesrec.posterior.model import Run, Seed
 from bayesrec.posterior.storage import Snapshot
 from bayesrec.ranking.seen import Seen
-from bayesrec.rating.export import posterior_group
+from bayesrec.rating.export import Asked, posterior_group
 from bayesrec.runtime.limits import require_choice, require_positive
 from bayesrec.runtime.workers import parallel_map
 
@@ -113,7 +113,7 @@ class ProfileFit(ProfilePosterior):
             "events": along("row", events),
             "features": self.catalogue.features.to_arrays(),
             "pages": sparse_group(self.catalogue.matrix),
-            "posterior": posterior_group(self, self.monitored_pairs()),
+            "posterior": posterior_group(self, Asked.known(self, self.monitored_pairs()), is_brief=True),
         }
         return Snapshot({"tempering": vars(self.tempering)}, groups)
 
