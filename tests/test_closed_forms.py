@@ -163,6 +163,44 @@ def test_a_small_update_of_a_large_fit_is_near_a_refit_and_many_end_in_one(model
     assert updated.update(world.test[:300]).n_stale == 0
 
 
+@every_model
+def test_a_visitor_gets_nearly_the_list_of_a_new_user_even_if_one_is_called_visitor(model, world):
+    train = world.train[:4000].astype({"user": object}).replace({"user": {3: "visitor"}})
+    fit = fitted(model, train, world.features, None)
+    history = pd.DataFrame({"item": range(8), "rating": [1, 2, 1, 5, 1, 1, 2, 3]})
+    listed = fit.recommend(history=history, n=240)
+    assert set(listed["item"]).isdisjoint(history["item"])
+    wanted = fit.update(history.assign(user="new")).predict(listed.assign(user="new"))
+    np.testing.assert_allclose(listed["expected"], wanted["expected"], atol=0.2)
+    assert listed["expected"].mean() < train["rating"].mean() - 0.2
+
+
+@every_model
+def test_erasing_users_gives_the_fit_without_them(model):
+    frame, features, pairs = random_case(4, 6)
+    erased = fitted(model, frame, features).without(users=[0, 2])
+    wanted = fitted(model, frame[~frame["user"].isin([0, 2])], features)
+    np.testing.assert_allclose(erased.predict_proba(pairs), wanted.predict_proba(pairs), atol=1e-6)
+    assert {0, 2}.isdisjoint(erased.ratings.users.labels)
+
+
+@every_model
+def test_a_file_without_history_predicts_unrated_pairs_alike_or_is_refused(model, world, tmp_path):
+    fit, path = fitted(model, world.train[:2000], world.features, None), tmp_path / "fit.nc"
+    if isinstance(model, br.NaiveBayesCF):
+        with pytest.raises(br.InputError, match="history=False"):
+            fit.save(path, history=False)
+        return
+    fit.save(path, history=False)
+    loaded, pairs, history = br.load(path), world.test[:50], {1: 5, 2: 1, "unknown": 2}
+    assert len(loaded.ratings) == 0
+    pd.testing.assert_frame_equal(loaded.predict(pairs), fit.predict(pairs))
+    pd.testing.assert_frame_equal(loaded.recommend(history=history), fit.recommend(history=history))
+    gone = loaded.without(users=pairs["user"][0]).predict(pairs)
+    assert not gone["known_user"][0]
+    assert gone["expected"][1] == pytest.approx(fit.predict(pairs)["expected"][1])
+
+
 @pytest.fixture(scope="module")
 def u1(real_data):
     folder = real_data / "ml-100k"

@@ -1,7 +1,7 @@
 """The posterior of a regression on item features."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesrec.content.design import Design
 from bayesrec.content.gaussian import Gaussian, rows_of
-from bayesrec.content.pooling import folded_posterior
+from bayesrec.content.pooling import folded_posterior, newcomers_posterior
 from bayesrec.content.rounding import Rounding
 from bayesrec.data.ratings import Ratings
 from bayesrec.errors import InputError
@@ -19,6 +19,7 @@ from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.storage import Snapshot, Variable
 from bayesrec.ranking.eligibility import distinct_ids
 from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.recommender import VISITOR
 from bayesrec.ranking.scorer import ALL_DRAWS
 from bayesrec.rating.fit import RatingFit
 from bayesrec.rating.missed_taste import MEAN_SHARE, MissedTaste, rated_rows
@@ -27,7 +28,7 @@ from bayesrec.rating.predictive import Predictive
 from bayesrec.rating.relearning import is_relearning_due
 from bayesrec.runtime.workers import single_threaded_blas
 
-_SAVED = ("learns_taste", "n_stale")
+_SAVED = ("learns_taste", "n_stale", "kept_rounding")
 _DIMS = {
     "design": ("item", "weight"),
     "shared_mean": ("weight",),
@@ -56,12 +57,15 @@ class ContentFit(RatingFit):
         Whether a rated pair's missed taste is conditional on its rating.
     n_stale : int
         How many ratings have come since the variances were learnt.
+    kept_rounding : three floats, or None
+        In a fit without its history, the `Rounding` that the ratings gave.
     """
 
     design: Design
     gaussian: Gaussian
     learns_taste: bool
     n_stale: int = 0
+    kept_rounding: Sequence[float] | None = None
 
     def weights(self, users: Any = None, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
         """Return each user's weight on each feature, in rating points.
@@ -185,10 +189,42 @@ class ContentFit(RatingFit):
 
     def folded_in(self, merged: Ratings, new: Ratings) -> Self:
         """Solve again for the users of `new` and for the items, or for everything when that is due."""
-        n_stale = self.n_stale + len(new)
-        if not self.model.pooled or is_relearning_due(len(merged), n_stale):
+        users = merged.users.codes(new.users.labels[np.unique(new.user_codes)])
+        design, n_stale = self.design.extended(merged.n_items), self.n_stale + len(new)
+        if self.has_history and (not self.model.pooled or is_relearning_due(len(merged), n_stale)):
             return self._refitted(merged)
-        return self._folded(merged, merged.users.codes(new.users.labels[np.unique(new.user_codes)]), n_stale)
+        with single_threaded_blas():
+            if self.has_history:
+                gaussian = folded_posterior(self.gaussian, merged, design, users)
+            elif self.model.pooled:
+                gaussian = newcomers_posterior(self.gaussian.grown(merged, design.matrix), merged, users)
+            else:
+                penalties = self.model.penalty * (np.arange(len(design.names)) >= self.model.intercept)
+                gaussian = self.gaussian.grown(merged, design.matrix)
+                gaussian.solve(merged, users, np.diag(penalties))
+        return dataclasses.replace(self, ratings=merged, design=design, gaussian=gaussian, n_stale=n_stale)
+
+    def with_visitor(self, history: Any) -> tuple[Self, Any]:
+        """Solve for the visitor in a copy without other users, which is quick whatever the data's size."""
+        return self._anonymous.update(self.visitor_ratings(history, VISITOR)), VISITOR
+
+    def without_users(self, codes: np.ndarray) -> Self:
+        """Fit afresh without those users. A fit without its history can only drop their weights."""
+        fit = super().without_users(codes)
+        if self.has_history:
+            return self._refitted(fit.ratings)
+        kept = np.delete(np.arange(self.ratings.n_users + 1), codes)
+        return dataclasses.replace(fit, gaussian=self.gaussian.of(kept, np.arange(len(self.design.matrix))))
+
+    def without_history(self) -> Self:
+        """Leave out the ratings, and keep the little that predictions take from them."""
+        rounding = self._rounding
+        kept = rounding.shift, rounding.stretch, rounding.noise_factor
+        return dataclasses.replace(super().without_history(), kept_rounding=kept)
+
+    @cached_property
+    def _anonymous(self) -> Self:
+        return self.without_history().without_users(np.arange(self.ratings.n_users))
 
     def _refitted(self, ratings: Ratings) -> Self:
         design = self.design.extended(ratings.n_items)
@@ -196,12 +232,6 @@ class ContentFit(RatingFit):
         return dataclasses.replace(
             self, ratings=ratings, design=design, gaussian=gaussian, learns_taste=self.model.pooled, n_stale=0
         )
-
-    def _folded(self, ratings: Ratings, users: np.ndarray, n_stale: int) -> Self:
-        design = self.design.extended(ratings.n_items)
-        with single_threaded_blas():
-            gaussian = folded_posterior(self.gaussian, ratings, design, users)
-        return dataclasses.replace(self, ratings=ratings, design=design, gaussian=gaussian, n_stale=n_stale)
 
     def with_features(self, ratings: Ratings, side: str, codes: np.ndarray, matrix: np.ndarray) -> Self:
         """Give the items that had no features these, and solve afresh."""
@@ -255,8 +285,8 @@ class ContentFit(RatingFit):
     @cached_property
     def _rounding(self) -> Rounding:
         data = self.ratings
-        if not self.model.pooled:
-            return Rounding(data.scale)
+        if self.kept_rounding or not self.model.pooled:
+            return Rounding(data.scale, *self.kept_rounding or ())
         noise = np.mean(self.gaussian.noise_sds[data.user_codes] ** 2)
         explained = max(data.values.var() - noise, 0.0)
         return Rounding.preserving(data.scale, data.values.mean(), np.sqrt(explained), np.sqrt(noise))

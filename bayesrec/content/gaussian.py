@@ -1,7 +1,7 @@
 """The Gaussian posterior of a regression on item features, its keyed draws, and its textbook form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,6 +65,32 @@ class Gaussian:
         own = _projected_variances(self.own_roots, users, self.design, items)
         shared = _projected_variances(self.shared_root[None], np.zeros_like(users), self.design, items)
         return own + self.effect_slack[items] ** 2 * shared + self.effect_sds[items] ** 2
+
+    def of(self, users: np.ndarray, items: np.ndarray) -> "Gaussian":
+        """Return a copy with these rows of users and of items, each of which should end with the last."""
+        by_user, by_item = ("own_means", "own_roots", "noise_sds"), ("design", "effect_means", "effect_sds")
+        return replace(
+            self,
+            effect_slack=self.effect_slack[items],
+            **{name: getattr(self, name)[users] for name in by_user},
+            **{name: getattr(self, name)[items] for name in by_item},
+        )
+
+    def grown(self, ratings: Ratings, design: np.ndarray) -> "Gaussian":
+        """Return a copy with this `design`, in which the ids that `ratings` adds are like unknown ones."""
+        sizes = (ratings.n_users, len(self.own_means)), (ratings.n_items, len(self.design))
+        return replace(
+            self.of(*(np.minimum(np.arange(new + 1), old - 1) for new, old in sizes)), design=design
+        )
+
+    def solve(self, ratings: Ratings, users: np.ndarray, prior_precision: np.ndarray) -> None:
+        """Fill in the own weights of `users`, given their noise and the items' side."""
+        roots = user_roots(ratings, self.design, users, self.noise_sds**2, lambda _: prior_precision)
+        self.own_means[users], self.own_roots[users] = 0.0, roots
+        residuals = (ratings.values - self.means(Pairs.of(ratings))) / self.noise_sds[ratings.user_codes] ** 2
+        moments = np.zeros(self.own_means.shape)
+        np.add.at(moments, ratings.user_codes, residuals[:, None] * self.design[ratings.item_codes])
+        self.own_means[users] = (roots @ (roots.mT @ moments[users, :, None]))[:, :, 0]
 
     def own_draws(self, run: Run, users: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Return the chosen draws of how users' weights differ from the shared: (users, weights, draws)."""

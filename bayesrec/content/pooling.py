@@ -14,6 +14,7 @@ from bayesrec.content.conditionals import Conditionals, Items, Variances
 from bayesrec.content.design import Design
 from bayesrec.content.gaussian import Gaussian, feature_spread, user_roots
 from bayesrec.data.ratings import Ratings
+from bayesrec.ranking.pairs import Pairs
 
 _ROUNDS = 8  # of learning the variances; test errors stop changing after about five
 _SWEEPS = 12  # of the means, once the variances are fixed
@@ -54,6 +55,20 @@ def folded_posterior(old: Gaussian, ratings: Ratings, design: Design, users: np.
     roots[users] = user_roots(ratings, design.matrix, users, variances.noise, lambda _: precision)
     items = sides.items_given(own, variances)
     return _assembled(sides, design.featureless(ratings), variances, items, own, roots, old.population_root)
+
+
+def newcomers_posterior(posterior: Gaussian, ratings: Ratings, users: np.ndarray) -> Gaussian:
+    """Fill in `users` and their noise, where the other users' ratings are gone, and return `posterior`."""
+    precision, pairs = np.linalg.inv(variances_of(posterior).taste), Pairs.of(ratings)
+    counts, common = np.bincount(pairs.users)[users], posterior.noise_sds[-1] ** 2
+    posterior.solve(ratings, users, precision)
+    for _ in range(_FOLD_ROUNDS):
+        squares = (ratings.values - posterior.means(pairs)) ** 2 + posterior.variances(pairs)
+        posterior.noise_sds[users] = np.sqrt(
+            _pooled_noise(np.bincount(pairs.users, squares)[users], counts, common)
+        )
+        posterior.solve(ratings, users, precision)
+    return posterior
 
 
 def variances_of(posterior: Gaussian) -> Variances:

@@ -112,7 +112,7 @@ class FactorFit(FactorPosterior):
         )
         parts = [part.with_prior_draws(self.run, random) for part in self.parts]
         unfitted = replace(self.with_parts(parts), recorded={}, taste_given_rating=False)
-        return analysis.with_priors(tree, unfitted.to_arviz(self.ratings if pairs is None else pairs), self)
+        return analysis.with_priors(tree, unfitted.to_arviz(pairs, pairs is None), self)
 
     def compact(self) -> Self:
         """Return this fit with one normal for each user and item in place of their draws.

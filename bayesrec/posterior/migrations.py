@@ -90,7 +90,7 @@ def _regression_population(snapshot: Snapshot) -> None:
         ("weight", "root"),
         is_pooled * arrays["own_roots"][1][-1] / (n_users + 1) ** 0.5,
     )
-    snapshot.header |= {"learns_taste": False, "n_stale": 0}
+    snapshot.header |= {"learns_taste": False, "n_stale": 0, "kept_rounding": None}
 
 
 def _profile_events(snapshot: Snapshot) -> None:

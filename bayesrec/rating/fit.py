@@ -188,6 +188,8 @@ class RatingFit(Recommender):
         data, kept = self.ratings, np.ones(self.ratings.n_users, bool)
         kept[codes] = False
         rows = kept[data.user_codes]
+        if self.has_history and not rows.any():
+            raise InputError("That would erase every rating. Keep some, or delete the fit.")
         numbers = (np.cumsum(kept, dtype=np.int32) - 1)[data.user_codes[rows]]
         ratings = dataclasses.replace(
             data.take(rows),

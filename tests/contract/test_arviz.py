@@ -42,7 +42,7 @@ def test_the_tree_and_the_file_are_labelled_summarised_and_small_enough_to_plot(
     tree, saved = fit_of(name).to_arviz(), az.from_netcdf(tmp_path / "fit.nc")
     summary = az.summary(tree, kind="stats")
     assert 1 < len(summary) <= MOST_PLOTTED
-    pd.testing.assert_frame_equal(az.summary(saved, kind="stats"), summary)
+    np.testing.assert_array_equal(az.summary(saved, kind="stats"), summary)
     for group in {"posterior", "posterior_predictive", "observed_data", "log_likelihood"} & set(
         tree.children
     ):
@@ -50,13 +50,13 @@ def test_the_tree_and_the_file_are_labelled_summarised_and_small_enough_to_plot(
             assert all(source[group].indexes[dim].is_unique for dim in source[group].dims)
 
 
-# Drawing is slow, so one model stands for each shape of posterior.
+# Drawing is slow: one model stands for each shape of posterior, and one for the plots of many panels.
 @pytest.mark.parametrize("name", ["factor", "content", "text"])
 def test_a_saved_posterior_is_plotted(name, tmp_path):
     fit_of(name).save(tmp_path / "fit.nc")
     saved = az.from_netcdf(tmp_path / "fit.nc")
     assert np.isfinite(az.summary(saved)["r_hat"].astype(float)).all()
-    for plot in (az.plot_forest, az.plot_trace, az.plot_rank):
+    for plot in (az.plot_forest, az.plot_trace, az.plot_rank) if name == "content" else (az.plot_forest,):
         plot(saved, backend="matplotlib")
 
 

@@ -146,6 +146,22 @@ def test_batching_changes_no_draw(model, monkeypatch):
     pd.testing.assert_frame_equal(fit.recommend(n=2), lists, atol=1e-6)
 
 
+def test_a_visitor_gets_the_list_of_a_customer_with_the_same_pages(fit):
+    columns, own = ["item", "expected"], EVENTS[EVENTS["user"] == "ann"].drop(columns="user")
+    pd.testing.assert_frame_equal(fit.recommend(history=own)[columns], fit.recommend("ann")[columns])
+    assert fit.recommend(history=["boot", "tent"], n=1)["item"].tolist() == ["map"]
+    assert (fit.recommend(history=[])["expected"] == 0.5).all()
+
+
+def test_erasing_a_customer_gives_the_fit_without_them(fit, tmp_path):
+    wanted = br.InterestProfiles().fit(EVENTS[EVENTS["user"] != 7], PAGES, random_seed=0)
+    erased = fit.without(users=[7])
+    assert erased.events.to_dict() == wanted.events.to_dict()
+    assert erased.tempering == wanted.tempering
+    with pytest.raises(br.InputError, match="history=False"):
+        fit.save(tmp_path / "fit.nc", history=False)
+
+
 def test_events_without_pages():
     with pytest.warns(DataWarning, match="1 events.*'gone'"):
         br.InterestProfiles().fit(pd.DataFrame({"user": 1, "item": ["tea", "gone"]}), PAGES)

@@ -13,7 +13,7 @@ from bayesrec.data.ids import Ids, quote_some
 from bayesrec.data.ratings import pair_keys
 from bayesrec.data.readers import read_events
 from bayesrec.data.tokens import Tokenizer, as_texts
-from bayesrec.errors import DataWarning, InputError
+from bayesrec.errors import DataWarning, InputError, Keyword
 from bayesrec.naive_bayes.bags import Bags, Features, united
 from bayesrec.naive_bayes.counts import along, renumbered, sparse_from, sparse_group
 from bayesrec.naive_bayes.markup import page_text
@@ -23,11 +23,13 @@ from bayesrec.naive_bayes.tempering import Tempering
 from bayesrec.naive_bayes.text import TextModel
 from bayesrec.posterior.model import Run, Seed
 from bayesrec.posterior.storage import Snapshot
+from bayesrec.ranking.recommender import VISITOR
 from bayesrec.ranking.seen import Seen
 from bayesrec.rating.export import Asked, posterior_group
 from bayesrec.runtime.limits import require_choice, require_positive
 from bayesrec.runtime.workers import parallel_map
 
+_NO_EVENTS = pd.DataFrame({"user": [], "item": []})
 _PURCHASE = r"\s*(?:buy|bought|purchase|order|checkout|transaction|paid|购|已购|买|下单|支付)"
 
 
@@ -57,10 +59,10 @@ class ProfileFit(ProfilePosterior):
             catalogue = replace(both, matrix=matrix[:, used], features=both.features.take(used))
             fit = replace(self, opened=replace(self.seen, items=items), catalogue=catalogue)
         is_empty = events is None or (hasattr(events, "columns") and len(events) == 0)
-        return fit.with_events(pd.DataFrame({"user": [], "item": []}) if is_empty else read_events(events))
+        return fit.with_events(_NO_EVENTS if is_empty else read_events(events)).calibrated()
 
     def with_events(self, log: pd.DataFrame) -> Self:
-        """Add a table from `read_events`, and calibrate anew."""
+        """Add a table from `read_events`."""
         old = self.seen
         users, items = old.users.extended(log["user"]), old.items.codes(log["item"])
         known = items >= 0
@@ -80,11 +82,42 @@ class ProfileFit(ProfilePosterior):
         order = np.argsort(weights == 1.0, kind="stable")  # a purchase stands over a visit
         kept = order[np.unique(pair_keys(user_codes, item_codes)[order], return_index=True)[1]]
         opened = _opened(users, old.items, user_codes[kept], item_codes[kept])
-        fit = replace(self, opened=opened, weights=weights[kept])
+        return replace(self, opened=opened, weights=weights[kept])
+
+    def calibrated(self) -> Self:
+        """Return the fit with its tempering learnt anew, if the model has any."""
         if not self.model.calibrate:
-            return fit
-        chosen = calibration_users(opened.starts, fit.catalogue.hashes[opened.item_codes])
-        return replace(fit, tempering=fit.catalogue.tempering([fit.history(user) for user in chosen]))
+            return self
+        chosen = calibration_users(self.seen.starts, self.catalogue.hashes[self.seen.item_codes])
+        return replace(self, tempering=self.catalogue.tempering([self.history(user) for user in chosen]))
+
+    def with_visitor(self, history: Any) -> tuple[Self, Any]:
+        """Return a fit whose only customer opened `history`: items, or a table of items and events."""
+        if hasattr(history, "columns"):
+            frame = pd.DataFrame({name: history[name] for name in history.columns})
+        else:
+            items = [history] if isinstance(history, str) or not np.iterable(history) else list(history)
+            frame = pd.DataFrame({"item": pd.Series(items, dtype=object)})
+        nothing = np.zeros(0, np.int32)
+        opened = _opened(Ids(pd.Index([VISITOR])), self.seen.items, nothing, nothing)
+        log = read_events(frame.assign(user=VISITOR)) if len(frame) else _NO_EVENTS
+        return replace(self, opened=opened, weights=np.zeros(0)).with_events(log), VISITOR
+
+    def without_users(self, codes: np.ndarray) -> Self:
+        """Drop those customers and calibrate anew, so that nothing of them remains."""
+        seen, kept = self.seen, ~np.isin(np.arange(len(self.seen.users)), codes)
+        rows = kept[_user_codes(seen)]
+        numbers = (np.cumsum(kept, dtype=np.int32) - 1)[_user_codes(seen)[rows]]
+        opened = _opened(Ids(seen.users.labels[kept]), seen.items, numbers, seen.item_codes[rows])
+        return replace(self, opened=opened, weights=self.weights[rows]).calibrated()
+
+    def without_history(self) -> Self:
+        """Refuse: a profile is built from the opened pages at every query."""
+        raise InputError(
+            "A profile is the pages that a customer opened, so it can't be saved with ",
+            Keyword("history", False),
+            ". Erase customers with without(users=), and pass their pages as recommend(history=).",
+        )
 
     def with_tokenizer(self, tokenizer: Tokenizer) -> Self:
         """Return this fit with its own `tokenizer` back in place, which new pages need after loading."""
@@ -211,7 +244,7 @@ class InterestProfiles(TextModel):
             catalogue=catalogue,
             tempering=Tempering.identity(2),
         )
-        return blank.with_events(log)
+        return blank.with_events(log).calibrated()
 
     def bags(self, pages: list[str], cores: int | None) -> list[Bags]:
         """Return the terms of `pages`, in batches."""

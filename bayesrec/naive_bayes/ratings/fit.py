@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import Ratings
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.naive_bayes.ratings.draws import TableDraws
 from bayesrec.naive_bayes.ratings.probit import ProbitDraws
 from bayesrec.naive_bayes.ratings.scores import LevelScorer
@@ -19,6 +19,7 @@ from bayesrec.naive_bayes.tempering import Tempering, softmax
 from bayesrec.posterior.storage import Snapshot
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.policies import nth_largest
+from bayesrec.ranking.recommender import VISITOR
 from bayesrec.ranking.scorer import ALL_DRAWS, Block
 from bayesrec.rating.fit import RatingFit
 from bayesrec.rating.missed_taste import rated_rows
@@ -170,6 +171,23 @@ class NaiveBayesFit(RatingFit):
         if is_relearning_due(len(merged), self.n_stale + len(new)):
             return self._refitted(merged)
         return self._recounted(merged, self.n_stale + len(new))
+
+    def with_visitor(self, history: Any) -> tuple[Self, Any]:
+        """Count the visitor's ratings too, with the tempering as it is."""
+        numbered = dataclasses.replace(self.ratings, users=Ids(pd.RangeIndex(self.ratings.n_users)))
+        return self._recounted(numbered.merged(self.visitor_ratings(history, VISITOR)), self.n_stale), VISITOR
+
+    def without_users(self, codes: np.ndarray) -> Self:
+        """Fit afresh without those users, so that nothing of them remains."""
+        return self._refitted(super().without_users(codes).ratings)
+
+    def without_history(self) -> Self:
+        """Refuse: the counts are made from the ratings at every query."""
+        raise InputError(
+            "Naive Bayes predicts from the ratings themselves, so it can't be saved with ",
+            Keyword("history", False),
+            ". Use MatrixFactorization or ContentRegression.",
+        )
 
     def _refitted(self, ratings: Ratings) -> Self:
         scorer = self.model.scorer(ratings, self.cores)
