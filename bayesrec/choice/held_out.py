@@ -26,23 +26,18 @@ class HeldOut(NamedTuple):
 
 def last_baskets(log: Histories, is_pick: np.ndarray) -> list[HeldOut]:
     """Hold out users' last baskets: several each if users are few, but no more than a tenth of them."""
-    has_picks = np.flatnonzero(np.bincount(log.rows, is_pick, len(log)))
-    users = np.zeros(len(log), bool)
-    users[_some(has_picks, MAX_CHOICES)] = True
-    first = log.basket_bounds[0]
-    holds_pick = np.bincount(log.steps, is_pick) > 0
+    first, holds_pick = log.basket_bounds[0], np.bincount(log.steps, is_pick) > 0
     so_far = np.cumsum(holds_pick)[log.steps]
     later = so_far[log.starts[1:][log.rows] - 1] - so_far  # baskets with picks
     n_baskets = np.bincount(log.rows, (first == np.arange(len(first))) & holds_pick[log.steps], len(log))
-    depth = np.clip(n_baskets * _HIDDEN_SHARE // 1, 1, MAX_CHOICES // max(users.sum(), 1))
-    chosen = is_pick & users[log.rows] & (later < depth[log.rows])
-    cuts, choices = np.unique(first[chosen], return_inverse=True)
-    ends = log.starts[1:].copy()
+    most = max(MAX_CHOICES // max(np.count_nonzero(n_baskets), 1), 1)
+    chosen = is_pick & (later < np.clip(n_baskets * _HIDDEN_SHARE // 1, 1, most)[log.rows])
+    cuts, ends = np.unique(first[chosen]), log.starts[1:].copy()
     np.minimum.at(ends, log.rows[cuts], cuts)
-    counted = log.where(np.arange(len(first)) < ends[log.rows])
-    return [
-        HeldOut(counted, log.take(log.rows[cuts], cuts), _picks(choices, log.items[chosen], len(cuts), log))
-    ]
+    counted, cuts = log.where(np.arange(len(first)) < ends[log.rows]), _some(cuts, MAX_CHOICES)
+    chosen &= np.isin(first, cuts)
+    picks = _picks(np.searchsorted(cuts, first[chosen]), log.items[chosen], len(cuts), log)
+    return [HeldOut(counted, log.take(log.rows[cuts], cuts), picks)]
 
 
 def last_periods(log: Histories, is_pick: np.ndarray, period: float) -> list[HeldOut]:
