@@ -16,6 +16,7 @@ _HOMES = {
     "InputError": "errors",
     "Ratings": "data.ratings",
     "check_intervals": "evaluation",
+    "check_promises": "evaluation",
     "compare": "evaluation",
     "cross_validate": "evaluation",
     "evaluate": "evaluation",
@@ -24,6 +25,7 @@ _HOMES = {
     "read_events": "data.readers",
     "read_features": "data.readers",
     "read_ratings": "data.ratings",
+    "split_events": "data.event_splits",
     "tokenize": "data.tokens",
     "write_report": "report.page",
 }

@@ -140,25 +140,37 @@ class ChoiceFit(ChoiceScorer):
 
     def with_visitor(self, history: Any) -> tuple[Self, Any]:
         """Return a fit whose only user has this `history`: items, oldest first, or a table of events."""
-        items = self.seen.items
-        if hasattr(history, "columns") and len(history):
-            log = read_events(pd.DataFrame({name: history[name] for name in history.columns}).assign(user=0))
-            log = Events.from_table(
-                log if {"time", "order"} & set(log) else log.assign(order=range(len(log)))
-            )
-            labels = log.items.labels[log.item_codes]
+        if not hasattr(history, "columns"):
+            items = [history] if isinstance(history, str) or not np.iterable(history) else list(history)
+            if any(pd.api.types.is_list_like(item) for item in items) or isinstance(history, dict):
+                raise InputError(Keyword("history"), " must be a list of items, or a table of events.")
+            log = pd.DataFrame({"user": 0, "item": pd.Series(items, dtype=object)})
+        elif len(history) == 0:
+            log = pd.DataFrame({"user": [], "item": []})
         else:
-            given = [history] if isinstance(history, str) or not np.iterable(history) else history
-            labels = pd.Index([] if hasattr(history, "columns") else list(given), object, tupleize_cols=False)
-            nobody = np.zeros(len(labels), np.int32)
-            log = Events(items, items, nobody, nobody, orders=np.arange(len(labels), dtype=float))
-        codes = items.codes(labels)
-        if (codes < 0).any():
-            unknown = quote_some(labels[codes < 0])
-            message = Keyword("history"), f" has items that the fit does not know, and leaves out: {unknown}."
-            warnings.warn(DataWarning(*message), stacklevel=3)
-        log = replace(log, users=Ids(pd.Index([VISITOR])), items=items, item_codes=codes.astype(np.int32))
-        return replace(self, events=log.take(codes >= 0), visiting=True), VISITOR
+            log = pd.DataFrame({name: history[name] for name in history.columns})
+            if "user" in log and log["user"].nunique() > 1:
+                raise InputError(Keyword("history"), " holds one visitor's events. For several, use update.")
+            log = read_events(log.assign(user=0))
+        if not {"time", "order"} & set(log):
+            log["order"] = np.arange(len(log))
+        fit, unknown = self.visited(Events.from_table(log))
+        if len(unknown):
+            problem = f" has items that the fit does not know, and leaves out: {quote_some(unknown)}."
+            warnings.warn(DataWarning(Keyword("history"), problem), stacklevel=3)
+        return fit, VISITOR
+
+    def visited(self, log: Events) -> tuple[Self, pd.Index]:
+        """Return a fit whose only user had the events in `log`, and the items of those that are unknown."""
+        codes = self.seen.items.codes(log.items.labels)
+        own = replace(
+            log,
+            users=Ids(pd.Index([VISITOR])),
+            items=self.seen.items,
+            user_codes=np.zeros(len(log), np.int32),
+            item_codes=np.maximum(codes, -1).astype(np.int32)[log.item_codes],
+        )
+        return replace(self, events=own.take(own.item_codes >= 0), visiting=True), log.items.labels[codes < 0]
 
     def without_users(self, codes: np.ndarray) -> Self:
         """Return the fit of the log without these users, learnt anew so that nothing of them stays."""
@@ -242,7 +254,12 @@ class ChoiceFit(ChoiceScorer):
     def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Rebuild what `snapshot` described."""
         events = saved.saved_events(snapshot)
-        return {"events": events, "predictor": saved.saved_predictor(snapshot, events)}
+        predictor = saved.saved_predictor(snapshot)
+        if len(events.items) != len(predictor.counts.available):
+            raise ValueError("its signals do not match its items")
+        if len(events):
+            predictor = predictor.recounted(events, predictor.counts.setting.terms, Workers(1), tables=False)
+        return {"events": events, "predictor": predictor}
 
     def _batch_starts(self, users: np.ndarray) -> np.ndarray:
         """Return where sorted `users` must be cut for each part to be scored once."""

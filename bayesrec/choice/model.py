@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 from bayesrec.choice.counts import Workers
 from bayesrec.choice.fit import ChoiceFit
 from bayesrec.choice.logit import PRIOR_SD
-from bayesrec.choice.plan import NEXT, Plan, horizon_seconds
+from bayesrec.choice.plan import NEXT, Plan
 from bayesrec.choice.predictor import Predictor
+from bayesrec.data.event_splits import period_seconds
 from bayesrec.data.events import Events, checked_events
 from bayesrec.data.terms import item_terms
+from bayesrec.errors import InputError, Keyword
 from bayesrec.posterior.model import Model, Run, Seed
 from bayesrec.runtime.limits import require_choice, require_memory
 from bayesrec.runtime.workers import resolve_cores
@@ -53,7 +55,10 @@ class ChoiceModel(Model):
     def __post_init__(self) -> None:
         require_choice("repeats", self.repeats, (None, True, False))
         if self.horizon is not None and self.horizon != NEXT:
-            horizon_seconds(self.horizon)
+            if not period_seconds(self.horizon) > 0:
+                raise InputError(
+                    Keyword("horizon", self.horizon), ' is not a period such as "14D", nor "next".'
+                )
             object.__setattr__(self, "horizon", str(self.horizon))
         if self.target is not None:
             kinds = self.target if isinstance(self.target, list | tuple | set) else [self.target]

@@ -4,41 +4,20 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from bayesrec.choice import held_out
 from bayesrec.choice.held_out import HeldOut
 from bayesrec.choice.histories import Histories
 from bayesrec.choice.signals.base import Setting
 from bayesrec.choice.worth import Worth
+from bayesrec.data.event_splits import DAY, period_seconds, spelt_period, usual_period
 from bayesrec.data.events import Events
 from bayesrec.data.ids import quote_some
 from bayesrec.errors import InputError, Keyword
 
 NEXT = "next"
-_DAY = 86_400.0
-_PERIODS = (1, 60, 3600, _DAY, 7 * _DAY, 14 * _DAY, 91 * _DAY)  # the default is the longest that fits 8 times
 _REPEAT_SHARE = 0.05  # fewer repeats than this are taken for accidents of logging
 _RETURNING_SHARE = 0.05  # if fewer of a period's users were there before, it is a log of single visits
-
-
-def horizon_seconds(horizon: Any) -> float:
-    """Return the length of a period such as "14D"."""
-    try:
-        is_number = pd.api.types.is_number(horizon) or str(horizon).strip().isdigit()
-        seconds = np.nan if is_number else pd.Timedelta(horizon).total_seconds()
-    except (ValueError, TypeError, OverflowError):
-        seconds = np.nan
-    if not seconds > 0:
-        raise InputError(Keyword("horizon", horizon), ' is not a period such as "14D" or "6h", nor "next".')
-    return seconds
-
-
-def spelt_period(seconds: float) -> str:
-    """Spell a period in its largest whole unit."""
-    units = {"day": _DAY, "hour": 3600, "minute": 60}
-    name, size = next(((name, size) for name, size in units.items() if seconds % size == 0), ("second", 1))
-    return f"{seconds / size:g} {name}{'s' * (seconds != size)}"
 
 
 @dataclass(frozen=True)
@@ -72,14 +51,12 @@ class Plan:
             raise InputError(
                 Keyword("target", target), f" names no kind of pick in the log, which has {kinds}."
             )
-        span = 0.0 if events.times is None else np.nanmax(events.times) - np.nanmin(events.times)
-        period = max((p for p in _PERIODS if 8 * p <= span), default=1.0) if span > 0 else None
+        span, period, ordered = events.span, usual_period(events), events.is_ordered
         if horizon not in (None, NEXT):
-            period = horizon_seconds(horizon)
+            period = period_seconds(horizon)
             if period >= span:
-                problem = f"a log longer than its {span / _DAY:.3g} days" if span else "events with a time"
+                problem = f"a log longer than its {span / DAY:.3g} days" if span else "events with a time"
                 raise InputError(Keyword("horizon", horizon), f" needs {problem}. Leave it out.")
-        ordered = bool(events.baskets[-1] > np.count_nonzero(np.bincount(events.user_codes)))
         if horizon == NEXT and not ordered:
             raise InputError(Keyword("horizon", NEXT), " needs events with a time or an order. Leave it out.")
         plan = cls(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesrec.choice.counts import Counts, Workers, counted
+from bayesrec.choice.counts import Counts
 from bayesrec.choice.logit import Logit
 from bayesrec.choice.plan import Plan
 from bayesrec.choice.predictor import Predictor
@@ -60,8 +60,11 @@ def saved_plan(snapshot: Snapshot) -> Plan:
     return Plan(**plan | {"worth": Worth(**hashable(plan["worth"]))})
 
 
-def saved_predictor(snapshot: Snapshot, events: Events) -> Predictor:
-    """Rebuild what `add_predictor` wrote, refusing positions that lie outside their matrix."""
+def saved_predictor(snapshot: Snapshot) -> Predictor:
+    """Rebuild what `add_predictor` wrote, refusing positions that lie outside their matrix.
+
+    The states that hold users come back empty, for `Predictor.recounted` to fill.
+    """
     header, arrays, plan = snapshot.header[_GROUP], snapshot.arrays(_GROUP), saved_plan(snapshot)
     parts: dict[str, dict[str, Any]] = {name: {} for name in (*header["signals"], "setting")}
     for number, (part, name, shape) in enumerate(header["layout"]):
@@ -71,8 +74,6 @@ def saved_predictor(snapshot: Snapshot, events: Events) -> Predictor:
             pieces = (np.require(arrays[f"{piece}_{number}"], requirements="AW") for piece in _SPARSE)
             value = csr_array(tuple(pieces), shape=tuple(shape))
             value.check_format(full_check=True)
-            if shape[0] != len(events.items) or (name != "terms" and shape[1] != shape[0]):
-                raise ValueError("its tables do not match its items")
         parts.setdefault(part, {})[name] = value
     first, second = (parts[f"logit_{index}"] for index in (0, 1))
     logits = [Logit(**part | {"weighted": part["weighted"].astype(bool)}) for part in (first, second)]
@@ -80,8 +81,11 @@ def saved_predictor(snapshot: Snapshot, events: Events) -> Predictor:
         plan.setting(parts["setting"].get("terms")),
         {name: parts[name] for name in header["signals"]},
     )
-    if unsaved := [name for name in states if SIGNALS[name].holds_users]:
-        states |= counted([plan.histories(events)], setting, unsaved, Workers(1))[0].states
+    n_items = len(states["popularity"]["popularity"])
+    for name, value in (pair for part in (*states.values(), parts["setting"]) for pair in part.items()):
+        rows = value.shape[-1 if name in ("inverse_norms", "eras") else 0]
+        if (rows != n_items and name != "era_edges") or (name == "table" and value.shape[1] != n_items):
+            raise ValueError("its signals do not match its items")
     run = Run(**snapshot.header["manifest"]["run"])
     return Predictor(plan, Counts(setting, states), (logits[0], logits[1]), run, *header["log"])
 

@@ -153,6 +153,15 @@ class ContentFit(RatingFit):
             scores, np.zeros_like(scores), self._noise(pairs).repeat(self.run.total)
         )
 
+    def predictive_given_taste(self, pairs: Pairs) -> Predictive:
+        """Return the next rating's distribution given each draw and its missed taste."""
+        if not self.model.pooled:
+            return self.draw_predictive(pairs)
+        scores = self.gaussian.score_draws(self.run, pairs, self._draws)
+        scores = self._with_taste(pairs, self._draws, scores, *self._rated(pairs)).ravel()
+        noise = np.outer(self._noise(pairs), np.sqrt(1 - self._taste.shares))
+        return self._rounding.predictive(scores, np.zeros_like(scores), noise.ravel())
+
     def score_grid(self, users: np.ndarray, items: np.ndarray) -> Callable[[slice], np.ndarray]:
         """Return a function from draws to scores, which one user's expected ratings rise with."""
         gaussian, scale = self.gaussian, self.ratings.scale

@@ -5,6 +5,7 @@ import pandas as pd
 
 from bayesrec.data.movielens import movielens, movielens_items, movielens_titles, movielens_users
 from bayesrec.data.ratings import Ratings
+from bayesrec.data.simulated_events import simulate_events
 from bayesrec.data.simulation import Truth, simulate
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "movielens_titles",
     "movielens_users",
     "simulate",
+    "simulate_events",
 ]
 
 _FIVE_MOVIES = [

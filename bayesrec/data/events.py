@@ -66,13 +66,18 @@ class Events:
 
     @classmethod
     def of(cls, data: Any) -> Self:
-        """Code `Ratings`, or whatever `read_events` takes. A rating is a pick, "liked" or just "rated"."""
+        """Code what `read_events` takes, or `Ratings`: an unassigned one is a pick, "liked" or "rated"."""
         if isinstance(data, cls):
             return data
         if isinstance(data, Ratings):
+            chosen = slice(None) if data.assigned is None else ~data.assigned
             liked = data.scale.reaches(data.values, data.scale.like_threshold)
             kinds = {"kinds": Ids(pd.Index(["liked", "rated"])), "kind_codes": (~liked).astype(np.int32)}
-            return cls(data.users, data.items, data.user_codes, data.item_codes, data.times, **kinds).sorted()
+            return (
+                cls(data.users, data.items, data.user_codes, data.item_codes, data.times, **kinds)
+                .take(chosen)
+                .sorted()
+            )
         return cls.from_table(read_events(data))
 
     @classmethod
@@ -123,6 +128,26 @@ class Events:
                 filled = np.nan_to_num(column, nan=-np.inf)
                 is_first[1:] |= filled[1:] != filled[:-1]
         return np.cumsum(is_first, dtype=np.int32)
+
+    @property
+    def span(self) -> float:
+        """The seconds from the first event to the last; 0 without times."""
+        if self.times is None or np.isnan(self.times).all():
+            return 0.0
+        return float(np.nanmax(self.times) - np.nanmin(self.times))
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether any user has one event after another."""
+        return bool(self.baskets.max(initial=0) > np.count_nonzero(np.bincount(self.user_codes)))
+
+    def compacted(self) -> Self:
+        """Drop the users and items that have no events, so that a fit learns nothing of them."""
+        fields: dict[str, Any] = {}
+        for name, codes in (("users", "user_codes"), ("items", "item_codes")):
+            used, recoded = np.unique(getattr(self, codes), return_inverse=True)
+            fields |= {name: Ids(getattr(self, name).labels[used]), codes: recoded.astype(np.int32)}
+        return replace(self, **fields)
 
     @cached_property
     def negative(self) -> np.ndarray:

@@ -6,10 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from bayesrec.choice.model import ChoiceModel
 from bayesrec.data.splits import Folds, folds
 from bayesrec.errors import ConvergenceWarning, InputError
 from bayesrec.evaluation.held_out import has_mixed, require_rating_fit
-from bayesrec.evaluation.scorecard import Evaluator
+from bayesrec.evaluation.pick_metrics import PickScores
+from bayesrec.evaluation.picks import rolling_scores
+from bayesrec.evaluation.scorecard import Evaluator, refuse_unless_default
 from bayesrec.evaluation.scores import Scores
 from bayesrec.posterior.model import Model, Seed, resolve_seed
 from bayesrec.runtime.workers import parallel_map
@@ -36,11 +39,14 @@ def cross_validate(
     Parameters
     ----------
     model : Model
-        A model of ratings, not its fit.
+        A model of ratings or a `ChoiceModel`, not its fit.
     ratings : Ratings or DataFrame
+        For a `ChoiceModel`, events. Its folds are rolling windows: each of the last `k` periods, or of users'
+        last `k` baskets, is tested on what came before.
     k : int
     split_by : {"rating", "per_user", "time", "user", "item"}
         What a fold holds out, as in `Ratings.split`. By "time", each period is tested on its past.
+        For a `ChoiceModel`, a period such as "14D", or "last"; its horizon by default.
     n, by, ranking, like_threshold, baselines, among
         As in `evaluate`.
     random_seed : int
@@ -62,6 +68,14 @@ def cross_validate(
             "For a fit, pass fit.model."
         )
     seed = resolve_seed(random_seed)
+    if isinstance(model, ChoiceModel):
+        refuse_unless_default("ratings", like_threshold=(like_threshold, None), among=(among, "catalogue"))
+        options = {"n": n, "by": by, "baselines": baselines, "random_seed": seed}
+        at = None if split_by in ("rating", "time") else split_by
+        parts = rolling_scores(
+            model, ratings, k, at, options, {**fit_options, "random_seed": seed, "client": client}
+        )
+        return _with_fold_sd(PickScores.pooled(parts), parts, k, at)
     splits = folds(ratings, k, split_by, seed)
     evaluator = Evaluator.checked(
         splits.ratings.scale, n, by, ranking, like_threshold, baselines, seed, among
@@ -77,8 +91,12 @@ def cross_validate(
             ConvergenceWarning,
             stacklevel=2,
         )
-    table = Scores.pooled(list(scores)).table()
-    table.insert(2, "fold_sd", pd.concat([fold.table()["value"] for fold in scores], axis=1).std(axis=1))
+    return _with_fold_sd(Scores.pooled(list(scores)), scores, k, split_by)
+
+
+def _with_fold_sd(pooled: Scores | PickScores, folds: Any, k: int, split_by: str | None) -> pd.DataFrame:
+    table = pooled.table()
+    table.insert(2, "fold_sd", pd.concat([fold.table()["value"] for fold in folds], axis=1).std(axis=1))
     table.attrs |= {"k": k, "split_by": split_by}
     return table
 

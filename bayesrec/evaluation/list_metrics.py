@@ -118,6 +118,11 @@ def list_metrics(scores: Columns, users: np.ndarray) -> dict[str, Estimate]:
     return metrics | {"catalogue_coverage": Estimate(metrics["catalogue_coverage"].value)}
 
 
+def ndcg_metric(name: str, scores: Columns, users: np.ndarray) -> dict[str, Estimate]:
+    """Return the nDCG of `list_metrics` alone, under this `name`."""
+    return {name: clustered_mean(scores["ndcg"], users)}
+
+
 def _rows_of(ratings: Ratings, user: int) -> np.ndarray:
     starts, order = ratings.by_user
     return order[starts[user] : starts[user + 1]]

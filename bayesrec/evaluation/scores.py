@@ -1,13 +1,15 @@
 """What a fit scored, rating by rating and list by list, and the table that sums it up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesrec.evaluation.estimates import Estimate
-from bayesrec.evaluation.list_metrics import list_metrics
+from bayesrec.evaluation.list_metrics import list_metrics, ndcg_metric
 from bayesrec.evaluation.rating_metrics import rating_metrics
 from bayesrec.runtime.workers import Columns, joined
 
@@ -28,11 +30,15 @@ class ScoreColumns(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """A row per test rating, a row per scored list if lists were made, and the settings behind them."""
+    """A row per test rating, a row per scored list if lists were made, and the settings behind them.
+
+    `questions` holds the lists of the policies that are judged whatever the one asked for, by policy.
+    """
 
     ratings: ScoreColumns
     lists: ScoreColumns | None
     attrs: dict
+    questions: dict[str, ScoreColumns]
 
     @classmethod
     def pooled(cls, parts: list[Self]) -> Self:
@@ -42,13 +48,17 @@ class Scores:
             ScoreColumns.pooled([part.ratings for part in parts]),
             ScoreColumns.pooled(lists) if lists else None,
             parts[0].attrs,
+            {by: ScoreColumns.pooled([part.questions[by] for part in parts]) for by in parts[0].questions},
         )
 
     def table(self) -> pd.DataFrame:
         """Return a row per metric."""
+        sections: list[tuple[ScoreColumns, Callable[..., dict[str, Estimate]], str]]
         sections = [(self.ratings, rating_metrics, "mean_baseline")]
         if self.lists is not None:
             sections.append((self.lists, list_metrics, "popularity_baseline"))
+        for by, part in self.questions.items():
+            sections.append((part, partial(ndcg_metric, f"ndcg_{by}"), "popularity_baseline"))
         n_users, rows = _count_distinct(self.ratings.users), {}
         for part, metrics, baseline_name in sections:
             scored = _count_distinct(part.users)

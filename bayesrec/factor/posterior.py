@@ -153,6 +153,11 @@ class FactorPosterior(RatingFit):
         """Return the next rating's distribution given each draw, with missed taste integrated out."""
         return self.likelihood.draw_predictive(self.latent(pairs, self._numbers), self.ratings.scale)
 
+    def predictive_given_taste(self, pairs: Pairs) -> Predictive:
+        """Return the next rating's distribution given each draw and its missed taste."""
+        latent = self._with_taste(self.latent(pairs, self._numbers), pairs, self._numbers)
+        return self.likelihood.draw_predictive(latent, self.ratings.scale)
+
     @cached_property
     def _numbers(self) -> np.ndarray:
         return np.arange(self.run.total)

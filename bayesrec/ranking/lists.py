@@ -44,7 +44,7 @@ def top_table(
     remedy = "Lower n, or ask for fewer users at a time."
     require_memory(len(codes) * request.n * _BYTES_PER_LISTED_ROW, "These lists", remedy)
     if policy.prepare:
-        policy.prepare(fit)
+        request = policy.prepare(request)
     size = min(fit.grid_cells // max(len(items), 1), _LISTED_CELLS // (request.n * fit.run.total))
     blocks = [codes[part] for part in batches(len(codes), size)]
     task = _Task(request, policy, eligibility, uncertainty, fit.cores if len(blocks) == 1 else 1, caps)
@@ -73,8 +73,8 @@ def _listed(task: _Task, users: np.ndarray) -> Columns:
     if uncertainty:
         listed["lower"], listed["upper"] = request.interval.of(fit.expected_draws(pairs))
         ranks = np.empty((0, fit.run.total), np.int32)
-        if len(rows) and policy.rivals:
-            ranks = _ranks_among(policy.rivals(request, block), task, block, rows, columns)
+        if len(rows) and (rivals := policy.rivals(request, block)) is not None:
+            ranks = _ranks_among(rivals, task, block, rows, columns)
         elif len(rows):
             ranks = rank_draws(fit, policy.grid(request, block), block, rows, columns, cores)
         listed["p_top"] = np.mean(ranks <= request.n, axis=1)

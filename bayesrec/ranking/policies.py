@@ -25,13 +25,18 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Request[Fit: Scorer]:
-    """What a policy may use: the fit, and the checked arguments of ``recommend``."""
+    """What a policy may use: the fit, and the checked arguments of ``recommend``.
+
+    For ``history=``, `visit` holds the fit that was asked and the history. `prepared` is the policy's own.
+    """
 
     fit: Fit
     n: int
     interval: Interval
     seed: int
     like_threshold: float | None = None
+    visit: tuple[Fit, Any] | None = None
+    prepared: Any = None
 
     def scored(self, block: Block, mask: np.ndarray, score: Callable[[Pairs], np.ndarray]) -> Scores:
         """Apply `score` to the cells of `block` in `mask`, in bounded memory."""
@@ -58,16 +63,16 @@ class Policy(NamedTuple):
     grid : function
         Gives draws of the ordering that ``p_top`` and the position interval describe.
     prepare : function
-        Learns from the fit, once, whatever the threads will share.
+        Adds to the request, once, whatever the threads will share.
     rivals : function
         Narrows a block's mask to the items that can outrank a listed one in a draw, where draws of all
-        would cost too much.
+        would cost too much; or returns None.
     """
 
     scores: Callable[[Request, Block], Scores]
     grid: Callable[[Request, Block], Grid] = expected_grid
-    prepare: Callable[[Any], object] | None = None
-    rivals: Callable[[Request, Block], np.ndarray] | None = None
+    prepare: Callable[[Request], Request] | None = None
+    rivals: Callable[[Request, Block], np.ndarray | None] = lambda request, block: None
 
 
 def by_expected(request: Request, block: Block) -> Scores:

@@ -96,9 +96,9 @@ class Recommender(Scorer):
         DataFrame
             ``user, position, item, score, expected, lower, upper, p_top, position_lower,
             position_upper, known_user, known_item``. ``p_top`` is the posterior probability that
-            the item is among the user's `n` best eligible items by ``expected``, and the
-            position interval is of its rank among them all. "thompson" adds ``p_shown``, the
-            probability that a list by this policy holds the item.
+            the item is among the user's `n` best eligible items, and the position interval is
+            of its rank among them all: by "like" or "relevance" for those, and otherwise by ``expected``.
+            "thompson" adds ``p_shown``, the probability that a list by this policy holds the item.
         """
         require_choice("by", by, self.policies)
         if history is not None and users is not None:
@@ -110,7 +110,8 @@ class Recommender(Scorer):
         )
         n = min(require_count("n", n), max(len(eligibility.items), 1))
         seed = self.run.seed if random_seed is None else resolve_seed(random_seed)
-        request = Request(fit, n, interval, seed, self.checked_threshold(like_threshold))
+        visit = None if history is None else (self, history)
+        request = Request(fit, n, interval, seed, self.checked_threshold(like_threshold), visit)
         caps = Caps.of(categories, max_per_category, eligibility.labels)
         table = top_table(request, self.policies[by], eligibility, users, uncertainty, client, caps)
         table.attrs = {**interval.attrs, "by": by, "n": n}

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from bayesrec.choice import saved
+from bayesrec.choice.fit import ChoiceFit
+from bayesrec.choice.predictor import Predictor
 from bayesrec.data import context as contexts
 from bayesrec.data.features import Encoder
 from bayesrec.data.ids import Ids
@@ -28,7 +31,7 @@ from bayesrec.rating.export import Asked, arviz_groups, id_group
 from bayesrec.rating.policies import POLICIES
 from bayesrec.rating.prediction import Forecast, prediction_table, probability_table
 from bayesrec.rating.predictive import Predictive
-from bayesrec.rating.relevance import PickModel
+from bayesrec.rating.relevance import pick_model
 from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import batches, parallel_map
 
@@ -53,15 +56,19 @@ class RatingFit(Recommender):
         For "users" and "items", where the fit was given their features.
     had_ratings : two bool arrays, or None
         In a fit without its history, the users and the items that had ratings in it.
+    picks : Predictor or None
+        What `pick_model` learnt, perhaps from fewer ratings. It is kept through updates and saving.
     """
 
     policies = POLICIES
     axis_name = "Rating"
     has_pointwise_likelihood: ClassVar[bool] = True  # whether ratings are independent given a draw
+    likes_follow_scores: ClassVar[bool] = True  # whether a user's P(like) rises with `score_grid` in a draw
 
     ratings: Ratings
     encoders: dict[str, Encoder] = field(default_factory=dict)
     had_ratings: tuple[np.ndarray, np.ndarray] | None = None
+    picks: Predictor | None = None
 
     def predict(self, pairs: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
         """Predict ratings, with both kinds of uncertainty.
@@ -111,7 +118,8 @@ class RatingFit(Recommender):
             users = self.ratings.users.codes(new.users.labels)
             if self.seen.known_users[users[users >= 0]].any():
                 self.require_history("Updating a known user")
-        return self.folded_in(self.ratings.merged(new), new)
+        updated = self.folded_in(self.ratings.merged(new), new)
+        return updated if updated.picks is self.picks else dataclasses.replace(updated, picks=self.picks)
 
     def top_items(self, n: int = 10, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
         """List the `n` items with the highest expected rating, averaged over all users.
@@ -199,7 +207,7 @@ class RatingFit(Recommender):
             item_codes=data.item_codes[rows],
         )
         had = self.had_ratings and (self.seen.known_users[kept], self.had_ratings[1])
-        return dataclasses.replace(self, ratings=ratings, had_ratings=had)
+        return dataclasses.replace(self, ratings=ratings, had_ratings=had, picks=None)
 
     def without_history(self) -> Self:
         """Return the fit with every id, and no rating."""
@@ -207,7 +215,7 @@ class RatingFit(Recommender):
             self.ratings.take(slice(0)), users=self.ratings.users, items=self.ratings.items
         )
         return dataclasses.replace(
-            self, ratings=ratings, had_ratings=(self.seen.known_users, self.seen.known_items)
+            self, ratings=ratings, had_ratings=(self.seen.known_users, self.seen.known_items), picks=None
         )
 
     def _described(self, side: str, table: Any) -> Self:
@@ -284,6 +292,10 @@ class RatingFit(Recommender):
         """Return the next rating's distribution given each draw; row ``pair * draws + draw``."""
         raise NotImplementedError
 
+    def predictive_given_taste(self, pairs: Pairs) -> Predictive:
+        """Return `draw_predictive` given each draw's missed taste too, where that one counts it as noise."""
+        return self.draw_predictive(pairs)
+
     def folded_in(self, merged: Ratings, new: Ratings) -> Self:
         """Return the fit for `merged`, the training data with `new` added and old codes unchanged."""
         raise NotImplementedError
@@ -340,9 +352,12 @@ class RatingFit(Recommender):
         return Pairs(own.users, generator(1).permutation(own.items))
 
     @cached_property
-    def pick_model(self) -> PickModel:
+    def pick_model(self) -> ChoiceFit:
         """Who picks what, for ``by="relevance"``; learnt on first use."""
-        return PickModel.learnt(self.ratings)
+        self.require_history('by="relevance"')
+        fit = pick_model(self.ratings, self.picks, self.run, self.cores)
+        object.__setattr__(self, "picks", fit.predictor)
+        return fit
 
     def data_checksum(self) -> str:
         """Return the SHA-256 of the training ratings."""
@@ -379,7 +394,10 @@ class RatingFit(Recommender):
                 "users": (("user",), self.seen.known_users),
                 "items": (("item",), self.seen.known_items),
             }
-        return Snapshot({"scale": dataclasses.asdict(data.scale), "extras": data.extras}, groups)
+        snapshot = Snapshot({"scale": dataclasses.asdict(data.scale), "extras": data.extras}, groups)
+        if self.picks is not None:
+            saved.add_predictor(snapshot, self.picks)
+        return snapshot
 
     @classmethod
     def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
@@ -422,5 +440,6 @@ class RatingFit(Recommender):
         return {
             "ratings": ratings,
             "encoders": encoders,
+            "picks": saved.saved_predictor(snapshot) if saved.has_predictor(snapshot) else None,
             "had_ratings": had and (had["users"] > 0, had["items"] > 0),
         }

@@ -94,7 +94,7 @@ def test_popularity_baseline_by_hand():
     table = br.evaluate(fit, test, n=2)
     # User 3 gets b, c and the newcomer a, b. User 2 liked nothing.
     second = 1 / np.log2(3)
-    assert table["popularity_baseline"].dropna().to_dict() == pytest.approx(
+    assert table.loc[:"catalogue_coverage", "popularity_baseline"].dropna().to_dict() == pytest.approx(
         {
             "ndcg": (second / (1 + second) + 1) / 2,
             "precision": 0.5,

@@ -91,7 +91,8 @@ class ProfilePosterior(Recommender):
     def history(self, user: int) -> History:
         """Return what the customer with this code opened; nothing if the code is negative."""
         rows = slice(*self.seen.starts[user : user + 2]) if user >= 0 else slice(0)
-        return History(self.seen.item_codes[rows], self.weights[rows])
+        counts = self.weights[rows] > 0  # a page that was turned down stays in the dislike class
+        return History(self.seen.item_codes[rows][counts], self.weights[rows][counts])
 
     def predict(self, pairs: Any, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
         """Return P(like) as ``expected``, with the columns of a model of ratings: like is 1, dislike 0."""

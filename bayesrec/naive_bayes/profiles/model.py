@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import vstack
 
+from bayesrec.data.events import are_negative
 from bayesrec.data.ids import Ids, quote_some
 from bayesrec.data.ratings import pair_keys
 from bayesrec.data.readers import read_events
@@ -73,14 +74,14 @@ class ProfileFit(ProfilePosterior):
                 DataWarning,
                 stacklevel=3,
             )
-        weights = np.ones(len(log))
-        if "event" in log:
-            weights[log["event"].str.match(_PURCHASE, case=False).to_numpy(bool)] = self.model.purchase_weight
+        weights = self._weights_of(log)
         user_codes = np.r_[_user_codes(old), users.codes(log["user"])[known]].astype(np.int32)
         item_codes = np.r_[old.item_codes, items[known]].astype(np.int32)
         weights = np.r_[self.weights, weights[known]]
-        order = np.argsort(weights == 1.0, kind="stable")  # a purchase stands over a visit
-        kept = order[np.unique(pair_keys(user_codes, item_codes)[order], return_index=True)[1]]
+        keys, is_old = pair_keys(user_codes, item_codes), np.arange(len(weights)) < len(self.weights)
+        # Turning a page down stands over all else, then a purchase, a visit, and an earlier refusal.
+        order = np.argsort(np.where(weights == 0, 3 * is_old, 1 + (weights == 1.0)), kind="stable")
+        kept = order[np.unique(keys[order], return_index=True)[1]]
         opened = _opened(users, old.items, user_codes[kept], item_codes[kept])
         return replace(self, opened=opened, weights=weights[kept])
 
@@ -89,7 +90,8 @@ class ProfileFit(ProfilePosterior):
         if not self.model.calibrate:
             return self
         chosen = calibration_users(self.seen.starts, self.catalogue.hashes[self.seen.item_codes])
-        return replace(self, tempering=self.catalogue.tempering([self.history(user) for user in chosen]))
+        histories = [history for history in map(self.history, chosen) if len(history.pages)]
+        return replace(self, tempering=self.catalogue.tempering(histories))
 
     def with_visitor(self, history: Any) -> tuple[Self, Any]:
         """Return a fit whose only customer opened `history`: items, or a table of items and events."""
@@ -118,6 +120,13 @@ class ProfileFit(ProfilePosterior):
             Keyword("history", False),
             ". Erase customers with without(users=), and pass their pages as recommend(history=).",
         )
+
+    def _weights_of(self, log: pd.DataFrame) -> np.ndarray:
+        """Return what each row counts for: 0 if it turns its page down."""
+        weights = np.ones(len(log))
+        if "event" in log:
+            weights[log["event"].str.match(_PURCHASE, case=False).to_numpy(bool)] = self.model.purchase_weight
+        return np.where(are_negative(log), 0.0, weights)
 
     def with_tokenizer(self, tokenizer: Tokenizer) -> Self:
         """Return this fit with its own `tokenizer` back in place, which new pages need after loading."""
@@ -218,7 +227,8 @@ class InterestProfiles(TextModel):
         ----------
         events : DataFrame
             Columns ``user``, ``item`` and optionally ``event``. Events that start with "buy", "bought",
-            "purchase", "order" or "购" are purchases. A page opened twice counts once.
+            "purchase", "order" or "购" are purchases. A page opened twice counts once. One that the
+            customer disliked, cancelled or returned counts as dislike, and is not listed.
         pages : Series or dict
             Text or HTML, indexed by item.
         draws, chains, cores, random_seed, progressbar

@@ -51,6 +51,7 @@ class NaiveBayesFit(RatingFit):
     """
 
     has_pointwise_likelihood = False
+    likes_follow_scores = False  # each pair has its own thresholds
 
     scorer: LevelScorer
     holds_out: bool
@@ -210,13 +211,13 @@ class NaiveBayesFit(RatingFit):
     @classmethod
     def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Return the ratings and their counts."""
-        ratings, weights = super().restored_fields(snapshot, model)["ratings"], snapshot.header["tempering"]
+        fields, weights = super().restored_fields(snapshot, model), snapshot.header["tempering"]
         tempering, inflation = (
             weights and Tempering.from_settings(weights),
             tuple(snapshot.header["inflation"]),
         )
-        scorer = LevelScorer(model.counted(ratings).sides, tempering, inflation)
-        return {"ratings": ratings, "scorer": scorer} | {name: snapshot.header[name] for name in _SAVED}
+        scorer = LevelScorer(model.counted(fields["ratings"]).sides, tempering, inflation)
+        return fields | {"scorer": scorer} | {name: snapshot.header[name] for name in _SAVED}
 
     def describe(self) -> dict[str, str]:
         """Return the lines that printing shows."""
