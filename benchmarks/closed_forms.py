@@ -27,7 +27,7 @@ def clocked(name: str, work: Callable[[], Any]) -> Any:
 
 def lists() -> None:
     """Time naive Bayes' lists for everyone in MovieLens 1M."""
-    br.NaiveBayesCF().fit(br.datasets.simulate(200, 100, 8000)).recommend()  # compiles
+    br.NaiveBayesCF().fit(br.datasets.simulate(400, 100, 8000)).recommend()  # compiles
     fit = br.NaiveBayesCF().fit(split("1M")[0], random_seed=0)
     clocked("naive Bayes, 1M: all lists without uncertainty", lambda: fit.recommend(uncertainty=False))
     clocked("naive Bayes, 1M: all lists", fit.recommend)

@@ -112,6 +112,18 @@ def test_counting_by_target_and_by_rated_item_agree_exactly():
         np.testing.assert_array_equal(alone, together[user])
 
 
+@pytest.mark.parametrize("levels", [range(1, 6), range(11)])
+@pytest.mark.parametrize(
+    "model", [br.NaiveBayesCF(), br.NaiveBayesCF(calibrate=False)], ids=["default", "raw"]
+)
+def test_lists_from_large_blocks_equal_those_from_single_pairs(model, levels, monkeypatch):
+    fit = model.fit(br.datasets.simulate(60, 50, 500, levels=levels), draws=20, random_seed=0)
+    options = {"users": [*range(60), "new"], "candidates": [*range(50), "new"], "include_rated": True}
+    wanted = fit.recommend(**options)
+    monkeypatch.setattr("bayesrec.naive_bayes.ratings.fit._LARGE_BLOCK", 0)
+    pd.testing.assert_frame_equal(fit.recommend(**options), wanted)
+
+
 def test_most_likely_ranking_breaks_ties_by_probability():
     fit = br.NaiveBayesCF.textbook().fit(br.datasets.simulate(60, 30, 600))
     top = fit.recommend(3, n=30, by="most_likely", uncertainty=False)

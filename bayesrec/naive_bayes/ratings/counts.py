@@ -109,7 +109,9 @@ class CoRatings:
     def tables(self, item: int) -> np.ndarray:
         """Return one item's counts, of shape (its level, other item, other item's level)."""
         counts = np.zeros((self.n_items, self.n_levels + 1, self.n_levels), np.int32)
-        _count(self.by_user, self.by_item, item, np.True_, np.arange(self.n_items, dtype=np.uint32), counts)
+        count_co_ratings(
+            self.by_user, self.by_item, item, np.True_, np.arange(self.n_items, dtype=np.uint32), counts
+        )
         counts[item] = 0
         return counts[:, :-1].transpose(2, 0, 1)
 
@@ -127,6 +129,11 @@ class CoRatings:
             tables[held_out, rated, levels] -= 1
         return rated, levels, np.log(tables[:, rated, levels] / tables[:, rated].sum(axis=2)).T
 
+    def log_shares(self, items: np.ndarray) -> np.ndarray:
+        """Return the log of the items' posterior mean level shares, of shape (items, levels)."""
+        cells = self.level_counts[self.by_item.rows(items)] + self.prior
+        return np.log(cells / cells.sum(axis=1, keepdims=True))
+
     def share_cumulants(self, items: np.ndarray) -> np.ndarray:
         """Return three cumulants (items, levels, 3) of how far log level shares lie from the formula's.
 
@@ -138,7 +145,7 @@ class CoRatings:
 
     def evidence(self, users: np.ndarray, items: np.ndarray, held_out: np.ndarray | None = None) -> Evidence:
         """Return the naive Bayes scores of pairs, with training ratings of levels `held_out` uncounted."""
-        return self._summed(users, items, held_out, self._log_terms)[0]
+        return self._summed(users, items, held_out, self.log_shapes[:, :, None])[0]
 
     def evidence_and_cumulants(self, users: np.ndarray, items: np.ndarray) -> tuple[Evidence, np.ndarray]:
         """Also return the log likelihood's posterior mean, variance and third cumulant (pairs, levels, 3)."""
@@ -152,8 +159,9 @@ class CoRatings:
         )
 
     @cached_property
-    def _log_terms(self) -> np.ndarray:
-        return np.log(self._shapes)[:, :, None]
+    def log_shapes(self) -> np.ndarray:
+        """The log of each of `_shapes`."""
+        return np.log(self._shapes)
 
     @cached_property
     def _terms(self) -> np.ndarray:
@@ -161,7 +169,7 @@ class CoRatings:
 
         The log of a Beta(a, b) share has cumulants polygamma(n, a) - polygamma(n, a + b).
         """
-        return np.dstack([self._log_terms, *log_gamma_cumulants(np.maximum(self._shapes, _LEAST_SHAPE))])
+        return np.dstack([self.log_shapes, *log_gamma_cumulants(np.maximum(self._shapes, _LEAST_SHAPE))])
 
     def _summed(
         self, users: np.ndarray, items: np.ndarray, held_out: np.ndarray | None, terms: np.ndarray
@@ -171,7 +179,7 @@ class CoRatings:
         sums, n_factors = np.zeros((len(users), self.n_levels, terms.shape[2])), np.zeros(len(users))
         by_target = group_rows(items, self.n_items)
         targets = np.flatnonzero(np.diff(by_target.starts))
-        rated = _rated_by(self.by_user, np.unique(users), self.n_items)
+        rated = np.flatnonzero(np.bincount(self.by_user.members[entries_of(self.by_user, np.unique(users))]))
         clearing = len(rated) * len(targets) * self.n_levels
         # Both orders add the same numbers in the same order, so the choice changes no result.
         if self.costs[rated].sum() + clearing < self.costs[targets].sum():
@@ -190,15 +198,14 @@ class CoRatings:
         return Evidence(log_prior, sums[:, :, 0], n_factors), sums[:, :, 1:]
 
 
-def _rated_by(by_user: Lists, users: np.ndarray, n_items: int) -> np.ndarray:
-    """Return the items that any of `users` rated, increasing."""
-    starts, lengths = by_user.starts[users], by_user.starts[users + 1] - by_user.starts[users]
-    positions = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-    return np.flatnonzero(np.bincount(by_user.members[positions], minlength=n_items))
+def entries_of(lists: Lists, rows: np.ndarray) -> np.ndarray:
+    """Return the positions of the members of these lists, one list after another."""
+    starts, lengths = lists.starts[rows], lists.starts[rows + 1] - lists.starts[rows]
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
 @kernel
-def _count(
+def count_co_ratings(
     by_user: Lists, by_item: Lists, item: int, is_target: bool, slots: np.ndarray, counts: np.ndarray
 ) -> None:
     """Count the co-ratings of `item` and each other item into ``counts[slots[other]]``.
@@ -271,7 +278,7 @@ def _sum_by_target(
         if n_slots == _SPARE_SLOTS:
             continue
         _clear(counts, n_slots)
-        _count(by_user, by_item, target, np.bool_(True), slots, counts)
+        count_co_ratings(by_user, by_item, target, np.bool_(True), slots, counts)
         for pair in order[starts[target] : starts[target + 1]]:
             for at in range(by_user.starts[users[pair]], by_user.starts[users[pair] + 1]):
                 item = by_user.members[at]
@@ -304,7 +311,7 @@ def _sum_by_rated(
         slots[targets[column]] = _SPARE_SLOTS + column
     for item in rated:
         _clear(counts, _SPARE_SLOTS + len(targets))
-        _count(by_user, by_item, item, np.bool_(False), slots, counts)
+        count_co_ratings(by_user, by_item, item, np.bool_(False), slots, counts)
         for at in range(by_item.starts[item], by_item.starts[item + 1]):
             user, given = by_item.members[at], by_item.levels[at]
             for pair in order[starts[user] : starts[user + 1]]:

@@ -1,7 +1,6 @@
 """The posterior of naive Bayes on ratings."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -20,7 +19,7 @@ from bayesrec.posterior.storage import Snapshot
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.policies import nth_largest
 from bayesrec.ranking.recommender import VISITOR
-from bayesrec.ranking.scorer import ALL_DRAWS, Block
+from bayesrec.ranking.scorer import ALL_DRAWS, Block, Grid
 from bayesrec.rating.fit import RatingFit
 from bayesrec.rating.missed_taste import rated_rows
 from bayesrec.rating.prediction import Forecast
@@ -31,6 +30,9 @@ from bayesrec.runtime.limits import require_count
 if TYPE_CHECKING:
     import xarray as xr
 
+_GRID_NUMBERS = 5 * 2**22  # cells x levels in a block of lists, which then takes about half a gigabyte
+_LARGE_BLOCK = 2**15  # cells, from which tables of vectors repay their making
+_GRID_ERROR = 1e-4  # of the scale: well above what float32 loses in a grid
 _SAVED = ("holds_out", "n_stale")
 
 
@@ -56,6 +58,11 @@ class NaiveBayesFit(RatingFit):
     scorer: LevelScorer
     holds_out: bool
     n_stale: int = 0
+
+    @property
+    def grid_cells(self) -> int:  # type: ignore[override]
+        """Many, since every block counts the items' tables again; but draws of tables take far more room."""
+        return _GRID_NUMBERS // len(self._levels) if self.model.calibrate else RatingFit.grid_cells
 
     def explain(self, user: Any, item: Any, n: int | None = 10) -> pd.DataFrame:
         """List the `n` ratings that weighed most on one prediction, or all of them with ``n=None``.
@@ -151,21 +158,38 @@ class NaiveBayesFit(RatingFit):
             shares = self._tables.probabilities(pairs)
         return LevelDistribution(shares.reshape(-1, len(self._levels)), self.ratings.scale)
 
-    def score_grid(self, users: np.ndarray, items: np.ndarray) -> Callable[[slice], np.ndarray]:
+    def score_grid(self, users: np.ndarray, items: np.ndarray) -> Grid:
         """Count once for the whole grid, and return a function from draws to its scores."""
         if self.model.calibrate:
-            return self._probit.grid(users, items, *self._formula(Pairs.crossing(users, items)))
+            return self.block_grid(Block(users, items, np.ones((len(users), len(items)), bool)))
         return self._tables.grid(users, items)
 
+    def block_grid(self, block: Block) -> Grid:
+        """Return `score_grid`, by a quicker route where the block is large."""
+        if not self.model.calibrate:
+            return self.score_grid(block.users, block.items)
+        return self._probit.grid(block.users, block.items, *self._block_formula(block))
+
     def shortlist(self, block: Block, n: int, n_sds: float) -> np.ndarray:
-        """Keep exactly the best by expected rating: one pass for a whole block is far cheaper than many."""
-        users, items, eligible = block
+        """Keep the best by expected rating: one pass for a whole block is far cheaper than many."""
         if n_sds != 0:
-            return eligible
-        rows, columns = np.nonzero(eligible)
-        expected = np.full(eligible.shape, -np.inf)
-        expected[rows, columns] = self.expected(Pairs(users[rows], items[columns]))
-        return eligible & (expected >= nth_largest(expected, n))
+            return block.eligible
+        heights = np.float32((self._levels - self._levels[0]) / np.ptp(self._levels))
+        expected = np.where(block.eligible, self._block_formula(block)[0] @ heights, -np.inf)
+        return block.eligible & (expected >= nth_largest(expected, n) - _GRID_ERROR)
+
+    def _block_formula(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Return `_formula` for the eligible cells of a block, as arrays (users, items, ...)."""
+        users, items, exact = block
+        rated = np.zeros(exact.shape, bool)
+        if np.count_nonzero(exact) < _LARGE_BLOCK:
+            shares = np.full((*exact.shape, len(self._levels)), 1 / len(self._levels))
+        else:
+            shares = self.scorer.grid_probabilities(users, items)
+            exact = exact & (rated_rows(self.ratings, Pairs.crossing(users, items)) >= 0).reshape(exact.shape)
+        rows, columns = np.nonzero(exact)
+        shares[rows, columns], rated[rows, columns] = self._formula(Pairs(users[rows], items[columns]))
+        return shares, rated
 
     def folded_in(self, merged: Ratings, new: Ratings) -> Self:
         """Add the new ratings to the counts, and temper afresh when that is due."""

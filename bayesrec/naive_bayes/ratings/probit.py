@@ -21,7 +21,8 @@ from bayesrec.ranking.pairs import Pairs
 from bayesrec.rating.missed_taste import MEAN_SHARE, MissedTaste
 from bayesrec.runtime import normal
 from bayesrec.runtime.compiled import kernel
-from bayesrec.runtime.simd import LANES, load, padded, splat, store
+from bayesrec.runtime.simd import store
+from bayesrec.runtime.stacks import STACK, load_stack, splat_stack
 
 _EFFECT_STREAM = 2008
 
@@ -52,7 +53,7 @@ class ProbitDraws:
         self, pairs: Pairs, probabilities: np.ndarray, rated: np.ndarray, draws: slice
     ) -> np.ndarray:
         """Return expected ratings (pairs, draws), given the formula's `probabilities` and what is `rated`."""
-        chosen, rows = self._draws[draws], _in_vectors(len(pairs))
+        chosen, rows = self._draws[draws], _in_stacks(len(pairs))
         pairs, taste_sds = pairs[rows], _taste_sds(rated[rows])
         taste = np.ascontiguousarray(self._taste.normals(pairs, chosen).T)[:, None]
         effects = self._effects(0, pairs.users, chosen) + self._effects(1, pairs.items, chosen)
@@ -69,10 +70,10 @@ class ProbitDraws:
         self, users: np.ndarray, items: np.ndarray, probabilities: np.ndarray, rated: np.ndarray
     ) -> Callable[[slice], np.ndarray]:
         """Return a function from draws to scores (draws, users, items) in the order of `expected`."""
-        n_items, columns = len(items), _in_vectors(len(items))
-        items, cells = items[columns], (n_items * np.arange(len(users))[:, None] + columns).ravel()
-        taste_sds = _taste_sds(rated[cells])
-        thresholds = self._stretched(Pairs.crossing(users, items), probabilities[cells], taste_sds)
+        n_items, columns = len(items), _in_stacks(len(items))
+        items, taste_sds = items[columns], _taste_sds(rated[:, columns]).ravel()
+        probabilities = probabilities[:, columns].reshape(len(taste_sds), -1)
+        thresholds = self._stretched(Pairs.crossing(users, items), probabilities, taste_sds)
         by_user, by_item = self._effects(0, users, self._draws), self._effects(1, items, self._draws)
 
         def scores(draws: slice) -> np.ndarray:
@@ -137,9 +138,9 @@ def _taste_sds(rated: np.ndarray) -> np.ndarray:
     return np.where(rated, np.sqrt(1 - MEAN_SHARE), 1.0).astype(np.float32)
 
 
-def _in_vectors(count: int) -> np.ndarray:
-    """Return ``range(count)``, with its last number repeated to fill whole vectors."""
-    return np.minimum(np.arange(padded(count)), count - 1)
+def _in_stacks(count: int) -> np.ndarray:
+    """Return ``range(count)``, with its last number repeated to fill whole stacks."""
+    return np.minimum(np.arange(-(-count // STACK) * STACK), count - 1)
 
 
 @kernel
@@ -155,14 +156,17 @@ def _shortfalls(
     """Turn a `grid` (draws, users, items) of tastes into expected ratings, from -1 to 0 at the top level."""
     n_draws, n_users, n_items = grid.shape
     for draw in range(n_draws):
-        taste_sd, sharpness = splat(np.sqrt(shares[draw])), splat(1 / np.sqrt(1 - shares[draw]))
+        taste_sd, sharpness = splat_stack(np.sqrt(shares[draw])), splat_stack(1 / np.sqrt(1 - shares[draw]))
         for user in range(n_users):
-            for item in range(0, n_items, LANES):
+            for item in range(0, n_items, STACK):
                 cell = user * n_items + item
                 at = draw * n_users * n_items + cell
-                effects = load(item_effects, draw * n_items + item) + user_effects[draw, user]
-                lasting, total = effects + taste_sd * load(taste_sds, cell) * load(grid, at), splat(0.0)
+                effects = load_stack(item_effects, draw * n_items + item) + user_effects[draw, user]
+                lasting, total = (
+                    effects + taste_sd * load_stack(taste_sds, cell) * load_stack(grid, at),
+                    splat_stack(0.0),
+                )
                 for level in range(len(steps)):
-                    distance = (load(thresholds, level * len(taste_sds) + cell) - lasting) * sharpness
+                    distance = (load_stack(thresholds, level * len(taste_sds) + cell) - lasting) * sharpness
                     total -= steps[level] * normal.below(distance, normal.tail_and_density(distance)[0])
                 store(grid, at, total)

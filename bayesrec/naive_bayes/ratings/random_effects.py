@@ -101,7 +101,9 @@ def thresholds_of(probabilities: np.ndarray) -> np.ndarray:
     """Return the cuts (rows, levels - 1) of a standard normal score that give these `probabilities`."""
     from scipy.special import ndtri
 
-    return ndtri(np.clip(probabilities[:, :-1].cumsum(axis=1), _LEAST_TAIL, 1 - _LEAST_TAIL))
+    return ndtri(
+        np.clip(probabilities[:, :-1].cumsum(axis=1, dtype=np.float64), _LEAST_TAIL, 1 - _LEAST_TAIL)
+    )
 
 
 def level_moments(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,9 @@ import pandas as pd
 from bayesrec.data.ratings import Ratings
 from bayesrec.naive_bayes.dirichlet import posterior_mean
 from bayesrec.naive_bayes.ratings.counts import CoRatings
+from bayesrec.naive_bayes.ratings.grids import grid_log_likelihood
 from bayesrec.naive_bayes.ratings.random_effects import RandomEffects
-from bayesrec.naive_bayes.tempering import Evidence, Tempering, fit_tempering
+from bayesrec.naive_bayes.tempering import Evidence, Tempering, fit_tempering, softmax
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime.workers import parallel_map
 
@@ -71,6 +72,30 @@ class LevelScorer:
             return np.sum([source.log_prior + source.log_likelihood for source in evidence], axis=0)
         return self.tempering.scores(self._sources(evidence))
 
+    def grid_probabilities(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return the formula (users, items, levels) to float32's precision, for a large grid."""
+        n_levels = self.sides[0].counts.n_levels
+        scores = np.zeros((n_levels, len(users), len(items)), np.float32)
+        for number, side in enumerate(self.sides):
+            cases, targets = side.codes(Pairs(users, items))
+            lists, sums = side.counts.by_user, grid_log_likelihood(side.counts, cases, targets)
+            count = np.diff(lists.starts)[lists.rows(cases)]
+            sums *= self.likelihood_weight(number, count)[:, None].astype(np.float32)
+            # The rest of the score is the case's weight times the target's log shares, plus a constant.
+            lift, weight = side.counts.log_shares(targets), np.ones(len(cases))
+            if self.tempering is not None:
+                lift = self._lift(lift)
+                weight = self.tempering.prior_weight[2 * number] + self.tempering.likelihood_weight(
+                    count + 1, 2 * number + 1
+                )
+            for level in range(n_levels):
+                part = sums[:, :, level] + np.outer(np.float32(lift[:, level]), np.float32(weight))
+                scores[level] += part.T if side.target == "item" else part
+        if self.tempering is not None:
+            constant = self.tempering.offset + sum(self.tempering.prior_weight[1::2]) * self._overall
+            scores += constant[:, None, None].astype(np.float32)
+        return np.moveaxis(self.with_label_noise(softmax(scores, axis=0)), 0, 2)
+
     def likelihood_weight(self, side: int, count: np.ndarray) -> np.ndarray:
         """Return the weight (pairs,) on a side's log likelihood of `count` ratings."""
         if self.tempering is None:
@@ -107,13 +132,20 @@ class LevelScorer:
 
     def _sources(self, evidence: list[Evidence]) -> list[Evidence]:
         """Split each side in two, so that the weight on its level shares can grow as evidence thins out."""
-        counts = self.sides[0].counts
-        overall = np.log(posterior_mean(counts.level_totals, 1.0)) / len(self.sides)
         sources = []
         for log_shares, log_likelihood, count in evidence:
-            lift = log_shares - np.log(counts.prior / counts.prior.sum())
-            sources += [Evidence(lift, log_likelihood, count), Evidence(overall, lift, count + 1)]
+            lift = self._lift(log_shares)
+            sources += [Evidence(lift, log_likelihood, count), Evidence(self._overall, lift, count + 1)]
         return sources
+
+    def _lift(self, log_shares: np.ndarray) -> np.ndarray:
+        prior = self.sides[0].counts.prior
+        return log_shares - np.log(prior / prior.sum())
+
+    @property
+    def _overall(self) -> np.ndarray:
+        """Each side's part of the log shares of all ratings."""
+        return np.log(posterior_mean(self.sides[0].counts.level_totals, 1.0)) / len(self.sides)
 
     def _left_out_rows(self, ratings: Ratings) -> tuple[np.ndarray, Pairs, np.ndarray]:
         """Choose the ratings to leave out, and return their rows, and the pairs and level codes to score.
