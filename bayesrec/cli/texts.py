@@ -147,7 +147,13 @@ def profiles(
 
     def events_in(path: Path) -> "pd.DataFrame":
         return read_events(
-            path, user=user_column, item=item_column, event=inputs.column(event_column), **reading
+            path,
+            user=user_column,
+            item=item_column,
+            event=inputs.column(event_column),
+            time=False,
+            order=False,
+            **reading,
         )
 
     def pages_in(path: Path) -> "pd.Series":

@@ -8,10 +8,12 @@ import pandas as pd
 
 from bayesrec.data import feature_kinds as kinds
 from bayesrec.data.projections import learn_terms, principal_loadings, tf_idf
+from bayesrec.data.readers.names import best_matches
 from bayesrec.errors import InputError
 from bayesrec.runtime.workers import single_threaded_blas
 
 MAX_COLUMNS = 200
+_TITLE_LENGTH = 50  # characters. On validation splits, films' titles raised the error as often as not
 # More numeric columns than these are one embedding: if their names differ only by a number, and otherwise.
 _MANY_NUMBERED, _MANY_NUMBERS = 32, 100
 
@@ -72,7 +74,10 @@ def learn(block: Block, frame: pd.DataFrame, standardize: bool) -> tuple[list[st
         block["scaling"] = _, typical, sd = two_valued if len(distinct) == 2 else _scaling(values)
         return [name], typical * sd
     if kind == "text":
-        block |= learn_terms(kinds.texts(frame[name]))
+        texts = kinds.texts(frame[name])
+        if best_matches("title", {0: name}) and texts.str.len().mean() < _TITLE_LENGTH:
+            return [], 1.0
+        block |= learn_terms(texts)
     matrix = _long_rows(block, frame)[1]
     if not (loadings := principal_loadings(matrix)).size:
         return [], 1.0

@@ -100,7 +100,7 @@ def encode_features(table: Any, ids: Ids, *, standardize: bool = True) -> Featur
         if standardize and not own_names:
             if block["kind"] == "text":
                 Table(frame, "Features").warn(
-                    f"{block['name']!r} was left out: too few rows share its words."
+                    f"{block['name']!r} was left out: it holds titles, or no shared words."
                 )
             continue
         raw = raw_features(block, frame)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesrec.runtime.workers import single_threaded_blas
 
-N_COMPONENTS = 48
+N_COMPONENTS = 48  # twice as many lowered the validation RMSE on films' plots by only 0.001
 _MAX_TERMS = 10_000  # which bounds the size of a saved fit
 _STEPS = 127  # loadings are whole numbers up to this, so that they save small and exactly
 

@@ -128,7 +128,7 @@ def level_words(levels: Any) -> dict[str, int]:
         isinstance(word, str) for word in words
     ):
         return {}
-    if pd.to_numeric(pd.Series(list(words), dtype=object), errors="coerce").notna().all():
+    if len(words) < 2 or pd.to_numeric(pd.Series(list(words), dtype=object), errors="coerce").notna().all():
         return {}
     return {word.strip().lower(): number for number, word in enumerate(words, 1)}
 

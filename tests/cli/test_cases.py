@@ -179,6 +179,23 @@ def test_lists_of_labels(cli, name):
     assert list(br.load("fit.nc").design.names[1:]) == names
 
 
+def test_context_weights_and_sheets_have_options(cli):
+    frame = pd.read_csv("base.csv").assign(device=["tv", "app"] * 10, w=2, random=[True, False] * 10)
+    with pd.ExcelWriter("book.xlsx") as book:
+        frame[:1].to_excel(book, sheet_name="old")
+        frame.assign(user=frame["user"].mask(frame.index == 0)).to_excel(book, sheet_name="new")
+    options = "--sheet new --skip-missing-ids --context device --weight w --assigned random"
+    assert cli(f"fit book.xlsx -o fit.nc --tune 2 --draws 4 --thin 1 {options}").status == 0
+    ratings = br.load("fit.nc").ratings
+    assert (len(ratings), ratings.extras) == (
+        19,
+        {"context": ["device"], "weight": "w", "assigned": "random"},
+    )
+    frame.to_csv("pairs.csv")
+    assert "device from column 'device'" in cli("predict fit.nc pairs.csv").err
+    cli("fit pairs.csv -o fit.nc --model naive-bayes --weight w").refused("--weight-column")
+
+
 def test_ids_that_lost_digits_are_refused():
     assert br.read_ratings("f32.csv").n_users == 5
     with pytest.raises(br.InputError, match="float32 too large"):
@@ -187,3 +204,10 @@ def test_ids_that_lost_digits_are_refused():
 
 def test_the_five_movies_still_read(movies):
     assert len(br.read_ratings("movies.csv")) == len(movies)
+
+
+def test_an_expected_rating_is_surer_than_the_next(cli):
+    table = pd.DataFrame(
+        cli("predict mostly-fives.csv mostly-fives.csv --model naive-bayes --format json").rows
+    )
+    assert (table["sd"] <= table["rating_sd"]).all()

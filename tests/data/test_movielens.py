@@ -30,6 +30,13 @@ def test_download_is_checked_and_cached(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("real_data")
+def test_the_folder_that_10m_unpacks_to(tmp_path, monkeypatch):
+    (tmp_path / "ml-10M100K").mkdir()
+    (tmp_path / "ml-10M100K/ratings.dat").write_text("1::122::5::838985046\n1::185::4.5::838983525\n")
+    monkeypatch.setenv("BAYESREC_DATA", str(tmp_path))
+    assert len(movielens.movielens("10m")) == 2
+
+
 def test_local_copies():
     assert len(movielens.movielens("1m")) == 1_000_209
     assert movielens.movielens_items().loc[1, "genres"] == "Animation|Children's|Comedy"

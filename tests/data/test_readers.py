@@ -203,6 +203,9 @@ def test_numbers_and_dates_as_spreadsheets_write_them(write):
     assert read_ratings(write("user,item,rating,date\n1,1,４,45322\n1,2,3,45322\n")).times[0] == 1706659200
     prices = readers.read_features(write("id;price\n1;1.200,5\n2;1\xa0300\n3;€2,5\n"))["price"]
     assert prices.tolist() == [1200.5, 1300, 2.5]
+    assert readers.read_features(write("id;price\n1;1.200\n2;3,5\n"))["price"].tolist() == [1200, 3.5]
+    with pytest.raises(InputError, match=r"row 2.*'1\.200'"):
+        readers.read_events(write("user;item;count\n1;a;1.200\n2;b;3\n"))
     with pytest.warns(DataWarning, match="'#DIV/0!' in row 3"):
         readers.read_features(write("id,price\n1,5\n2,#DIV/0!\n3,7\n"))
 

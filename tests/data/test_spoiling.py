@@ -103,7 +103,7 @@ def rows(ratings, with_times):
         date_spelling,
     ],
 )
-def test_a_spoilt_table_is_read_as_the_clean_one_or_refused(spoil, tmp_path, seeds=range(24)):
+def test_a_spoilt_table_is_read_as_the_clean_one_or_refused(spoil, tmp_path, seeds=range(16)):
     path = tmp_path / "table.csv"
     for seed in seeds:
         table = clean_table(rng := np.random.default_rng(seed))

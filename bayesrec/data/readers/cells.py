@@ -40,11 +40,13 @@ def is_blank(texts: pd.Series) -> np.ndarray:
 def parse_numbers(texts: pd.Series, decimal_comma: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return the numbers that stripped `texts` spell, NaN where none, and which texts are ambiguous.
 
-    ``1,250`` is ambiguous unless the file's format or another cell shows what a comma means.
+    ``1,250`` is ambiguous unless the file's format or another cell shows what a comma means, and so
+    is ``1.250`` where commas are decimal.
     """
     if texts.str.contains("[^ -~]").any():  # full-width digits, hard spaces, a typeset minus
         texts = texts.str.normalize("NFKC").str.replace("−", "-")
     texts = texts.str.lower().replace({"true": "1", "false": "0"})
+    was_comma = texts.str.contains(",", regex=False).to_numpy(bool)
     if (spaced := texts.str.fullmatch(_GROUPED_BY_POINTS if decimal_comma else _GROUPED_BY_SPACES)).any():
         texts = texts.mask(spaced, texts.str.replace("[ .]" if decimal_comma else " ", "", regex=True))
     ambiguous = np.zeros(len(texts), bool)
@@ -56,6 +58,13 @@ def parse_numbers(texts: pd.Series, decimal_comma: bool) -> tuple[np.ndarray, np
             texts = texts.mask(decimal, texts.str.replace(",", "."))
         else:
             ambiguous = decimal
+    if (
+        decimal_comma
+        and (pointed := texts.str.contains(".", regex=False).to_numpy(bool) & ~was_comma).any()
+        and texts[pointed].str.fullmatch(r"[+-]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+").all()
+    ):
+        texts = texts.mask(pointed, texts.str.replace(".", "") if was_comma.any() else "")
+        ambiguous = pointed & ~was_comma.any()
     numbers = texts.where(texts.str.fullmatch(_DECIMAL)).astype("float64[pyarrow]")
     return numbers.to_numpy(float, na_value=np.nan, copy=True), ambiguous
 
@@ -129,7 +138,7 @@ def encode_ids(table: Table, position: int, role: str, **ways_out: Any) -> tuple
     if not table.is_text:
         return Ids.encode(column)
     positions, texts = distinct_cells(column)
-    if (rounded := texts.str.fullmatch(r"[0-9][.,][0-9]+E\+[0-9]+").to_numpy(bool)).any():
+    if (rounded := texts.str.fullmatch(r"[0-9]([.,][0-9]+)?E\+[0-9]+").to_numpy(bool)).any():
         require_cells(table, position, ~rounded[positions], "a whole id: a spreadsheet has rounded it")
     used, recode = np.zeros(len(texts), bool), np.zeros(len(texts), np.int32)
     used[positions] = True
@@ -167,7 +176,7 @@ def typed_column(table: Table, position: int) -> Any:
     if not has_zeros:
         is_clear = ~parse_numbers(texts.str.strip("$€£¥ "), table.decimal_comma)[1][positions]
         if not (strays & is_clear).any():
-            require_cells(table, position, is_clear, "clear: its comma is ambiguous")
+            require_cells(table, position, is_clear, "clear: its comma or point is ambiguous")
             return numbers
         if strays.sum() < np.isfinite(numbers).sum():
             row = int(strays.argmax())

@@ -5,6 +5,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 
@@ -18,12 +19,14 @@ from bayesrec.data.readers.heading import HEAD_ROWS, MAX_TITLE_ROWS, Heading, na
 from bayesrec.errors import InputError, Keyword
 
 _UNIT = "\x1f"  # the unit separator stands in for "::", since Arrow's delimiter is one character
+_SHORT_CELL = 9  # bytes: cells shorter than this on average repeat, so they are stored once
+_BLOCK_BYTES = 2**25  # parsed at a time; no row may be longer
 _HEAD_BYTES = 2**22  # enough for the header of a grid of 100,000 items
 
 
 def read_delimited(
     file: File, encoding: str, is_prose: bool, heading_of: Callable[..., Heading]
-) -> tuple[list[pa.ChunkedArray], Heading, str]:
+) -> tuple[pa.Table, Heading, str]:
     """Return the cells below the heading as text, with one row for each of the file's, and the delimiter."""
     csv.field_size_limit(2**31 - 1)  # a page's text can exceed the default
     text = file.content.removeprefix(codecs.BOM_UTF8)
@@ -58,9 +61,11 @@ def read_delimited(
             'Close it, and write any quote inside the cell as "".'
         )
     if quoted and f'{delimiter} "'.encode() in text:  # Arrow sees no quote after a space
-        unquoted = (pc.replace_substring_regex(one, '^ +"(.*)" *$', r"\1") for one in cells.columns)
-        return list(unquoted), heading, delimiter
-    return cells.columns, heading, delimiter
+        unquoted = (
+            pc.replace_substring_regex(one.cast(pa.string()), '^ +"(.*)" *$', r"\1") for one in cells.columns
+        )
+        cells = pa.table(list(unquoted), cells.column_names)
+    return cells, heading, delimiter
 
 
 def gather(rows: Iterable[tuple[int, list[str]]], width: int, source: str) -> pa.Table:
@@ -135,7 +140,8 @@ def _parsed(
     text: bytes, source: str, delimiter: str, quoted: bool, heading: Heading, head: list[list[str]]
 ) -> pa.Table:
     types, ragged = dict.fromkeys(map(str, range(heading.width)), pa.string()), []
-    reading = pyarrow.csv.ReadOptions(column_names=list(types), block_size=2**22)
+    # Arrow hands over rows of another width, and numbers them only on one thread.
+    reading = pyarrow.csv.ReadOptions(column_names=list(types), block_size=_BLOCK_BYTES, use_threads=False)
     parsing = pyarrow.csv.ParseOptions(
         delimiter=delimiter, quote_char=quoted and '"', newlines_in_values=quoted, ignore_empty_lines=False
     )
@@ -144,13 +150,25 @@ def _parsed(
     body = pa.py_buffer(text)[len("".join(_head(text)[:n_lines]).encode()) :]
     if not body.size:
         return gather([], heading.width, source)
+    parsing.invalid_row_handler = lambda row: ragged.append((row.number, row.text)) or "skip"  # type: ignore[func-returns-value]
+    sample = head[heading.skip :]
+    sizes = [sum(len(row[at]) for row in sample if row[at:]) for at in range(heading.width)]
+    coded = pa.dictionary(pa.int32(), pa.string())
+    schema = pa.schema(
+        zip(
+            types, (coded if size < _SHORT_CELL * len(sample) else pa.string() for size in sizes), strict=True
+        )
+    )
     try:
-        return pyarrow.csv.read_csv(body, reading, parsing, converting)
-    except pa.ArrowInvalid:  # Arrow hands over rows of another width, and numbers them only on one thread
-        reading.use_threads, reading.block_size = False, min(body.size + 1, 2**30)
-        parsing.invalid_row_handler = lambda row: ragged.append((row.number, row.text)) or "skip"  # type: ignore[func-returns-value]
-    cells = pyarrow.csv.read_csv(body, reading, parsing, converting)
+        with ThreadPoolExecutor(2) as pool:  # one block is coded while the next is parsed
+            reader = pyarrow.csv.open_csv(body, reading, parsing, converting)
+            blocks = list(pool.map(lambda block: block.cast(schema), reader))
+    except pa.ArrowInvalid as problem:
+        raise InputError(f"{source}: a row is endless, as when a quote never closes ({problem}).") from None
+    cells = pa.Table.from_batches(blocks, schema)
+    if not ragged:
+        return cells
     rows = ((heading.skip + number, _rows([line], delimiter, quoted)[0]) for number, line in ragged)
-    cells = pa.concat_tables([cells, gather(rows, heading.width, source)])
+    cells = pa.concat_tables([cells, gather(rows, heading.width, source).cast(schema)])
     is_ragged = np.isin(np.arange(len(cells)) + 1, [number for number, _ in ragged])
     return cells.take(is_ragged.argsort(kind="stable").argsort())

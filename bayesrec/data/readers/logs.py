@@ -47,7 +47,9 @@ def read_events(
             events[role] = to_texts(table, where[role])
         elif role in where:
             events[role] = numbers = to_numbers(table, table.column(where[role]))
-            require_cells(table, where[role], ~np.isinf(numbers), "a number", **{role: False})
+            require_cells(
+                table, where[role], ~np.isinf(numbers), "a number with one meaning", **{role: False}
+            )
     table.report(where, date_range(events.get("time")))
     return pd.DataFrame(events)
 

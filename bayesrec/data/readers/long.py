@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bayesrec.data.ids import pair_keys
 from bayesrec.data.readers.cells import encode_ids, listed, to_numbers, with_ids
@@ -31,6 +32,7 @@ def long_ratings(
     """Return the fields of the ratings in `table`; see `read_ratings`. `levels` may also be a `Scale`."""
     require_choice("duplicates", duplicates, DUPLICATES)
     where = _locate(table, columns)
+    pa.default_memory_pool().release_unused()  # what parsing left behind would add to the peak
     table = with_ids(table, where, "user", "item") if skip_missing_ids else table
     values = to_numbers(table, table.column(where["rating"]), missing, level_words(levels))
     if (blank := np.isnan(values)).any():

@@ -25,7 +25,6 @@ from bayesrec.data.readers.table import Table
 from bayesrec.errors import InputError, Keyword
 from bayesrec.runtime.limits import require_memory
 
-_SHORT_CELL = 13  # bytes, with 4 of offset: shorter cells mostly repeat, so they are stored once
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an xls workbook. Save it as xlsx or CSV",
     rb"(?s).{257}ustar[ \0]": "a tar archive. Unpack it",
@@ -72,7 +71,7 @@ def read_table(
     elif file.content.startswith(b"PK\x03\x04"):
         source, rows = _read_sheet(file, sheet)
         heading = heading_of(rows[:HEAD_ROWS])
-        cells = gather(enumerate(rows[heading.skip :], heading.skip + 1), heading.width, source).columns
+        cells = gather(enumerate(rows[heading.skip :], heading.skip + 1), heading.width, source)
         table = _text_table(cells, heading, source, content)
     else:
         cells, heading, delimiter = read_delimited(file, encoding, content == "prose", heading_of)
@@ -87,19 +86,9 @@ def read_table(
     return table if content == "matrix" else without_summary_rows(table)
 
 
-def _text_table(cells: list[pa.ChunkedArray], heading: Heading, source: str, content: Content) -> Table:
+def _text_table(cells: pa.Table, heading: Heading, source: str, content: Content) -> Table:
     """Number the rows as the file does, then drop blank rows, repeated headers and empty margins."""
-    columns = {}
-    for at in range(heading.width):  # each column is freed in turn
-        column = cells.pop(0)
-        is_short = content == "records" and column.nbytes < _SHORT_CELL * len(column)
-        columns[at] = (
-            column.dictionary_encode().to_pandas() if is_short else pd.arrays.ArrowExtensionArray(column)
-        )
-        del column
-        if is_short:
-            pa.default_memory_pool().release_unused()
-    frame = pd.DataFrame(columns, copy=False)
+    frame = cells.to_pandas(types_mapper={pa.string(): pd.ArrowDtype(pa.string())}.get)
     frame.index = pd.RangeIndex(len(frame)) + heading.skip + 1
     names, blank = heading.names, [""] * heading.width
     for row in [blank, ["```", *blank[1:]], *([names] if names and names[1:] else [])]:  # ``` is Markdown's
@@ -141,8 +130,11 @@ def _read_columnar(file: File) -> Table:
         require_memory(
             16 * parts.count_rows() * len(parts.schema), f"Reading {file.name}", "Read a part of it."
         )
-        frame = parts.to_table().to_pandas(integer_object_nulls=True, split_blocks=True, self_destruct=True)
-        pa.default_memory_pool().release_unused()
+        columns = []
+        for name in parts.schema.names:  # each in one piece, which pandas then needn't copy
+            columns.append(parts.to_table([name]).combine_chunks()[0])
+            pa.default_memory_pool().release_unused()
+        frame = pa.table(columns, schema=parts.schema).to_pandas(integer_object_nulls=True, split_blocks=True)
     except (pa.ArrowException, OSError) as problem:
         raise InputError(f"{file.name}: this can't be read as Parquet or Feather ({problem}).") from None
     if frame.index.names != [None] or frame.index.dtype.kind not in "iu":  # an index of ids

@@ -73,7 +73,7 @@ def looks_like_counts(seen: np.ndarray, counts: np.ndarray) -> bool:
     median = seen[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
     has_tail = (seen > max(10, 3 * median)).sum() > 3 and seen @ counts > 1.3 * median * counts.sum()
     could_be_percent = seen[-1] <= 100 and median > 5
-    return has_tail and seen[0] >= 0 and not could_be_percent and not (seen % 1).any()
+    return bool(has_tail and seen[0] >= 0 and not could_be_percent and not (seen % 1).any())
 
 
 def _codes(seen: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, str]:
