@@ -42,10 +42,10 @@ def update() -> None:
 
 
 def features() -> None:
-    """Time the regression on u1 with random features."""
+    """Time the regression on u1 with random tags, which unlike an embedding each keep a weight."""
     train, rng = split("u1")[0], np.random.default_rng(0)
     for width in (30, 300):
-        table = pd.DataFrame(rng.normal(size=(train.n_items, width)), train.items.labels).add_prefix("x")
+        table = pd.DataFrame(rng.integers(2, size=(train.n_items, width)), train.items.labels).add_prefix("x")
         name = f"regression, u1, {width} features"
         fit = clocked(name, lambda table=table: br.ContentRegression().fit(train, item_features=table))
         clocked(f"{name}: update by one rating", lambda fit=fit: fit.update(ONE_RATING))

@@ -91,8 +91,8 @@ class Conditionals:
             errors[stack] += squares * sds[:, 0] ** 2
             return settled
 
-        settled = sum(parallel_map(solve, None, _stacks(counts, len(root)), cores=self.cores))
-        return own, errors, settled
+        parts = parallel_map(solve, None, _stacks(counts, len(root)), cores=self.cores)
+        return own, errors, sum(parts, np.zeros(root.shape))
 
     def recentred(self, own: np.ndarray, items: Items, variances: Variances) -> np.ndarray:
         """Take out of `own` what users have in common. The shared weights take it up, which saves rounds."""

@@ -195,7 +195,9 @@ def textbook_posterior(
     means = (roots @ (roots.mT @ (matrix @ design + prior_precisions * prior_means)[:, :, None]))[:, :, 0]
     rated_users, rated_items = np.unique(ratings.user_codes), np.unique(ratings.item_codes)
     moment = sum(np.outer(means[user], means[user]) + roots[user] @ roots[user].T for user in rated_users)
-    effect_sds = featureless * np.sqrt(feature_spread(design[rated_items], moment / len(rated_users)))
+    effect_sds = featureless * np.sqrt(
+        feature_spread(design[rated_items], np.divide(moment, len(rated_users)))
+    )
     return Gaussian(
         design=design,
         shared_mean=np.zeros(n_weights),

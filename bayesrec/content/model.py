@@ -169,7 +169,7 @@ class ContentRegression(Model):
                 noise = noise[users]
             else:
                 means, precisions = textbook_prior(data, len(design.names), self.penalty, self.intercept)
-                weights, effects, noise = pm.Flat("weights", dims=dims), 0.0, 1.0
+                weights, effects, noise = pm.Flat("weights", dims=dims), 0.0, np.ones(len(users))
                 pm.Potential("prior", -0.5 * (precisions[:-1] * (weights - means[:-1]) ** 2).sum())
             model.add_coord("pair", range(len(data)))
             scores = (weights[users] * design.matrix[items]).sum(axis=1) + effects

@@ -9,6 +9,7 @@ import numpy as np
 from bayesrec.errors import InputError, Keyword
 from bayesrec.factor.draws import PopulationDraws
 from bayesrec.factor.likelihoods.base import Latent, Likelihood
+from bayesrec.factor.likelihoods.gaussian import Gaussian
 from bayesrec.factor.parts import Term
 from bayesrec.factor.shortlist import shortlist
 from bayesrec.posterior.storage import Variable
@@ -152,6 +153,14 @@ class FactorPosterior(RatingFit):
     def draw_predictive(self, pairs: Pairs) -> Predictive:
         """Return the next rating's distribution given each draw, with missed taste integrated out."""
         return self.likelihood.draw_predictive(self.latent(pairs, self._numbers), self.ratings.scale)
+
+    def rating_sds(self, pairs: Pairs, predictive: Predictive) -> np.ndarray:
+        """Return the next ratings' sds. A Gaussian likelihood's are unrounded, like its means."""
+        if not isinstance(self.likelihood, Gaussian) or self.ratings.scale.levels is None:
+            return predictive.sd()
+        latent = self._with_taste(self.latent(pairs, self._numbers), pairs, self._numbers)
+        continuous = replace(self.ratings.scale, levels=None)
+        return self.likelihood.draw_predictive(latent, continuous).mixed(self.run.total).sd()
 
     def predictive_given_taste(self, pairs: Pairs) -> Predictive:
         """Return the next rating's distribution given each draw and its missed taste."""

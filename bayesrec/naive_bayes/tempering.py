@@ -23,6 +23,8 @@ _PRIOR_OUTLIERS = 2.0  # random labels assumed before any row; one of two would 
 _NOISE_STREAM, _SHARPNESS_STREAM = 2006, 2010
 # Where the search stops, in posterior sds: within a hundredth of a nat, or too near for row order to show.
 _ROUGH, _FINE = 0.05, 1e-5
+_FEW_CLASSES = 64
+_RUNS = (4, 6, 10, 15, 25, 50, 200)  # steps of L-BFGS between whitenings
 _TUPLES = ("prior_weight", "scale", "power", "offset")
 # Normal priors on a source's log prior_weight, log scale and power, and on an offset. They are centred on
 # Bayes' rule, but with evidence that grows as the root of the number of pieces.
@@ -82,7 +84,8 @@ class Tempering:
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Tempering":
         """Rebuild from ``dataclasses.asdict(tempering)`` after a trip through JSON."""
-        return cls(**settings | {name: tuple(settings[name]) for name in _TUPLES})
+        tuples: dict[str, Any] = {name: tuple(settings[name]) for name in _TUPLES}
+        return cls(**settings | tuples)
 
     def likelihood_weight(self, count: np.ndarray, source: int = 0) -> np.ndarray:
         """Return the weight on a log likelihood summed over `count` pieces of evidence."""
@@ -164,12 +167,13 @@ def fit_tempering(
     tolerance = _ROUGH if rough else _FINE
     with single_threaded_blas():
         if start is None:  # from a poor start, label noise would excuse every error
-            point, _ = problem.minimise(point, 0.0, (0.0, 0.0), _ROUGH if outliers else tolerance)
+            point, _ = problem.minimise(point, 0.0, (0.0, 0.0), _ROUGH)
         else:
             weights = np.column_stack([np.log(start.prior_weight), np.log(start.scale), start.power])
             point, noise = np.r_[weights.ravel(), start.offset], start.label_noise
-        if outliers:
-            point, noise = problem.minimise(point, noise, (least, max(least, _MAX_LABEL_NOISE)), tolerance)
+        bounds = (least, max(least, _MAX_LABEL_NOISE)) if outliers else (0.0, 0.0)
+        point, rate = problem.minimise(point, noise if outliers else 0.0, bounds, tolerance)
+        noise = rate if outliers else noise
         found = problem.evaluate(point, noise)
     weights = point[:-n_classes].reshape(-1, 3)
     return Tempering(
@@ -198,12 +202,13 @@ def _sample_rows(sources: Sequence[Evidence], outcomes: np.ndarray, limit: int) 
 
 
 class _Evaluation(NamedTuple):
-    """The objective and its gradient, and for each row its log loss, slopes and chance of a random label."""
+    """The objective and its gradient, and for each row its loss, slopes and chance of a random label."""
 
     value: float
     gradient: np.ndarray
     losses: np.ndarray
     slopes: np.ndarray
+    residuals: np.ndarray
     outlier: np.ndarray
 
 
@@ -247,7 +252,7 @@ class _Problem:
         value = ((1.0 - smoothing) * losses + smoothing * (log_totals - offsets.mean())) @ self.repeats
         gradient = np.r_[slopes @ self.repeats, residuals @ self.repeats] + shrinkage
         value += shrinkage @ (point - self.prior_mean) / 2
-        return _Evaluation(value, gradient, losses, slopes, outlier)
+        return _Evaluation(value, gradient, losses, slopes, residuals, outlier)
 
     def noise_information(self, found: _Evaluation, noise: float) -> float:
         """Return the Fisher information on logit(`noise`), with the sources' weights profiled out."""
@@ -263,11 +268,24 @@ class _Problem:
     def minimise(
         self, start: np.ndarray, noise: float, bounds: tuple[float, float], tolerance: float
     ) -> tuple[np.ndarray, float]:
+        """Return the best weights and label noise. A whitening goes stale, so it is renewed between runs."""
+        for n_steps in _RUNS:
+            start, noise, is_done = self._run(start, noise, bounds, tolerance, n_steps)
+            if is_done:
+                break
+        return start, noise
+
+    def _run(
+        self, start: np.ndarray, noise: float, bounds: tuple[float, float], tolerance: float, n_steps: int
+    ) -> tuple[np.ndarray, float, bool]:
         """Run L-BFGS in coordinates whitened by the empirical Fisher information, which saves most steps."""
         from scipy.optimize import minimize
 
-        slopes = self.evaluate(start, noise).slopes
-        split, class_rows = len(slopes), np.bincount(self.own[0], self.repeats, self.n_classes)
+        found = self.evaluate(start, noise)
+        # Offsets can stand in for the weight on the prior, so a few of them are whitened with the weights.
+        n_joint = self.n_classes if self.n_classes <= _FEW_CLASSES else 0
+        slopes = np.vstack([found.slopes, found.residuals[:n_joint]])
+        split, class_rows = len(slopes), np.bincount(self.own[0], self.repeats, self.n_classes)[n_joint:]
         information = (slopes * self.repeats) @ slopes.T + np.diag(self.precision[:split])
         root = np.linalg.cholesky(np.linalg.inv(information))
         sds = (class_rows / 4 + self.precision[split:]) ** -0.5  # a row's information is at most 1/4
@@ -278,10 +296,11 @@ class _Problem:
 
         def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
             point, rate = moved(step)
-            value, gradient, _, _, outlier = self.evaluate(point, rate)
+            value, gradient, *_, outlier = self.evaluate(point, rate)
             by_rate = (1.0 - self.smoothing) * (1.0 - outlier / (rate or 1.0)) @ self.repeats / (1.0 - rate)
             return value, np.r_[gradient[:split] @ root, sds * gradient[split:], unit * by_rate]
 
         limits = [(None, None)] * len(start) + [tuple(np.subtract(bounds, noise) / (unit or 1.0))]
-        options = {"gtol": tolerance, "ftol": 1e-15, "maxcor": 30}
-        return moved(minimize(objective, np.zeros(len(limits)), jac=True, bounds=limits, options=options).x)
+        options = {"gtol": tolerance, "ftol": 1e-15, "maxcor": 30, "maxiter": n_steps}
+        result = minimize(objective, np.zeros(len(limits)), jac=True, bounds=limits, options=options)
+        return *moved(result.x), result.nit < n_steps

@@ -63,8 +63,11 @@ def posterior_group(fit: Recommender, asked: Asked, is_brief: bool) -> dict[str,
             room = (MOST_PLOTTED - len(rows) - len(parameters) + len(vectors)) // len(vectors)
             shown = np.sort(np.argsort(draws.std(axis=0) / np.abs(draws.mean(axis=0)))[:room])
         parameters[name], labels[dims[1]] = (dims, draws[:, shown]), np.array(labels[dims[1]], object)[shown]
-    draws = {"expected_rating": (("draw", "pair"), np.concatenate(parts, dtype=np.float64).T), **parameters}
-    return by_chain(fit.run, draws) | {dim: ((dim,), names) for dim, names in labels.items()}
+    variables = {
+        "expected_rating": (("draw", "pair"), np.concatenate(parts, dtype=np.float64).T),
+        **parameters,
+    }
+    return by_chain(fit.run, variables) | {dim: ((dim,), names) for dim, names in labels.items()}
 
 
 def log_likelihood_draws(by_draw: Predictive, ratings: np.ndarray, n_draws: int) -> np.ndarray:

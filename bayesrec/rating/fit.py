@@ -100,8 +100,8 @@ class RatingFit(Recommender):
     ) -> Self:
         """Return a new fit that also knows `new_ratings`, from new or known users and items.
 
-        A new rating of a pair replaces the old one. Closed forms are updated exactly; factor
-        models condition on their stored draws.
+        A new rating of a pair replaces the old one. A few new ratings leave what was learnt from all
+        users, such as variances, as it is.
 
         `user_features` and `item_features` describe ids that came after the fit, in the columns that it was
         made with. Such an id can be predicted and listed without ratings. Other rows are ignored.

@@ -29,7 +29,9 @@ def fitted(name):
 
 def short(model):
     """Return a fitter that runs short chains."""
-    return lambda ratings, **options: model.fit(ratings, draws=40, chains=2, tune=40, thin=1, **options)
+    return lambda ratings, **options: model.fit(
+        ratings, **{"draws": 40, "chains": 2, "tune": 40, "thin": 1, **options}
+    )
 
 
 def with_features(model):

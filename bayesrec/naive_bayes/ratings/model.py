@@ -11,6 +11,7 @@ from bayesrec.errors import InputError, Keyword
 from bayesrec.naive_bayes.ratings.fit import NaiveBayesFit
 from bayesrec.naive_bayes.ratings.scores import LevelScorer
 from bayesrec.posterior.model import Model, Run, Seed
+from bayesrec.rating.missed_taste import twin_share
 from bayesrec.runtime.limits import require_choice, require_memory, require_positive
 from bayesrec.runtime.workers import resolve_cores
 
@@ -136,7 +137,8 @@ class NaiveBayesCF(Model):
 
         ``item_shares`` and ``item_tables`` have the posteriors that ``fit.dirichlet(item)`` gives, and
         ``user_shares`` and ``user_tables`` those of the transposed model. An item's table of itself
-        keeps its prior. Tempering weighs these posteriors afterwards, and is no part of the model.
+        keeps its prior. Tempering weighs these posteriors afterwards, and is no part of the model. The
+        default has the prior of ``missed_taste_share`` too, on which no count bears.
         """
         import pymc as pm
 
@@ -148,6 +150,8 @@ class NaiveBayesCF(Model):
             "Pass the ratings of fewer users and items, or look at one with fit.dirichlet(item).",
         )
         with pm.Model(coords={"rating": data.scale.levels, "other_rating": data.scale.levels}) as model:
+            if self.calibrate:
+                twin_share()
             for kind, counts in sides:
                 labels = (data.items if kind == "item" else data.users).labels
                 model.add_coords({kind: labels, f"other_{kind}": labels})
