@@ -21,6 +21,7 @@ from bayesrec.errors import DataWarning, InputError, Keyword
 from bayesrec.posterior.export import as_datatree, pair_labels
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.storage import Snapshot, Variable
+from bayesrec.ranking.eligibility import distinct_ids
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.ranking.recommender import VISITOR
 from bayesrec.runtime.limits import require_count
@@ -61,19 +62,47 @@ class ChoiceFit(ChoiceScorer):
         return table
 
     def similar_items(
-        self, item: Any, n: int = 5, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND
+        self,
+        item: Any,
+        n: int = 5,
+        *,
+        candidates: Any = None,
+        exclude: Any = None,
+        ci_prob: float = CI_PROB,
+        ci_kind: str = CI_KIND,
     ) -> pd.DataFrame:
         """List the `n` other items likeliest to be picked by a visitor who has picked only `item`.
 
         Returns
         -------
         DataFrame
-            ``position, item, expected, lower, upper, p_top``.
+            ``position, item, expected, lower, upper, p_top``. For a list of items, ``query`` comes first.
         """
-        if self.seen.items.codes([item])[0] < 0:
-            raise InputError(f"The item {item!r} is not in this fit, so nothing is known to be like it.")
-        table = self.recommend(history=[item], n=n, exclude=[item], ci_prob=ci_prob, ci_kind=ci_kind)
-        return table[["position", "item", "expected", "lower", "upper", "p_top"]]
+        (codes, labels), offered = distinct_ids(self.seen.items, item), self.eligibility(candidates, exclude)
+        if len(codes) == 0 or codes.min() < 0:
+            raise InputError(
+                f"The item {quote_some(labels[codes < 0])} is not in this fit, so nothing is like it."
+            )
+        barred, tables = self.seen.items.labels.delete(offered.items[offered.items >= 0]), []
+        for label in labels:
+            table = self.recommend(
+                history=[label], n=n, exclude=[label, *barred], ci_prob=ci_prob, ci_kind=ci_kind
+            )
+            tables.append(table.assign(query=label))
+        columns = ["query"] * pd.api.types.is_list_like(item) + [
+            "position",
+            "item",
+            "expected",
+            "lower",
+            "upper",
+            "p_top",
+        ]
+        return pd.concat(tables, ignore_index=True)[columns]
+
+    def top_items(self, n: int = 10, *, ci_prob: float = CI_PROB, ci_kind: str = CI_KIND) -> pd.DataFrame:
+        """List what is popular now: the `n` likeliest picks of a visitor without a history."""
+        table = self.recommend(history=[], n=n, ci_prob=ci_prob, ci_kind=ci_kind)
+        return table.drop(columns=["user", "score", "known_user", "known_item"])
 
     def explain(self, user: Any, item: Any, n: int = 5) -> pd.DataFrame:
         """List the `n` of the user's own picks that weigh most in the probability of `item`.

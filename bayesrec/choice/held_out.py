@@ -10,10 +10,11 @@ from bayesrec.choice.histories import Histories
 from bayesrec.data.ratings import pair_keys
 from bayesrec.runtime.streams import generator
 
-MAX_CHOICES = 8000  # enough to settle a hundred weights
+MAX_CHOICES = 12_000  # twice as many add a hundredth of a nat
 MAX_PICKS = 16  # of one choice; more are sampled
-_PERIODS = 3
-_HIDDEN_SHARE = 0.1
+_PERIODS = 3  # one is too noisy a guide to the next
+_FEW_USERS = 4000
+_HIDDEN_SHARE = 0.1  # small, so that the signals are much as they will be on the whole log
 
 
 class HeldOut(NamedTuple):
@@ -54,9 +55,10 @@ def last_periods(log: Histories, is_pick: np.ndarray, period: float) -> list[Hel
 
 
 def hidden_share(log: Histories, is_pick: np.ndarray) -> list[HeldOut]:
-    """Hide a tenth of the picks, at random."""
-    hidden = is_pick & (generator(0).random(len(is_pick)) < _HIDDEN_SHARE)
-    return [_by_user(log, log.where(~hidden), hidden, MAX_CHOICES)]
+    """Hide a tenth of the picks at random; if users are few, up to three such tenths in turn."""
+    tenths = generator(0).random(len(is_pick)) // _HIDDEN_SHARE
+    hidden = [is_pick & (tenths == tenth) for tenth in range(np.clip(_FEW_USERS // len(log), 1, _PERIODS))]
+    return [_by_user(log, log.where(~own), own, MAX_CHOICES) for own in hidden]
 
 
 def first_picks(log: Histories) -> np.ndarray:

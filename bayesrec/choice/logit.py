@@ -11,7 +11,7 @@ from bayesrec.runtime.workers import parallel_map
 
 PRIOR_SD = 0.5  # of a weight: a signal's unit seldom changes the odds by more than a factor of three
 HIDDEN_UNITS = 16
-MIN_CHOICES = 1000  # with fewer, hidden units would fit noise
+MIN_CHOICES = 500  # with fewer, hidden units would fit noise
 _HIDDEN_PRECISION = 6  # of the prior on a hidden unit's weights on standardised signals
 _EPOCHS, _LEARNING_RATE = 6, 0.02
 _NEWTON_STEPS = 25

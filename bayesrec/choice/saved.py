@@ -82,9 +82,10 @@ def saved_predictor(snapshot: Snapshot) -> Predictor:
         {name: parts[name] for name in header["signals"]},
     )
     n_items = len(states["popularity"]["popularity"])
-    for name, value in (pair for part in (*states.values(), parts["setting"]) for pair in part.items()):
-        rows = value.shape[-1 if name in ("inverse_norms", "eras") else 0]
-        if (rows != n_items and name != "era_edges") or (name == "table" and value.shape[1] != n_items):
+    for name, value in (pair for part in parts.values() for pair in part.items()):
+        # Compiled code trusts these shapes.
+        is_square = name != "table" or value.shape[1] == n_items
+        if (name in ("table", "terms") or ": band" in name) and not (value.shape[0] == n_items and is_square):
             raise ValueError("its signals do not match its items")
     run = Run(**snapshot.header["manifest"]["run"])
     return Predictor(plan, Counts(setting, states), (logits[0], logits[1]), run, *header["log"])

@@ -14,7 +14,8 @@ from bayesrec.cli.options import Running, Settings
 from bayesrec.errors import InputError
 from bayesrec.registry import names_for
 
-RATING_MODELS, CLASSIFIERS, PROFILES = map(names_for, ("ratings", "examples", "pages"))
+CLASSIFIERS, PROFILES = names_for("examples"), names_for("pages")
+RECOMMENDERS = names_for("ratings", "events")
 
 _MODEL_OPTIONS = ("rank", "alpha", "penalty")
 _FIT_OPTIONS = ("draws", "chains", "tune", "thin", "checkpoint", "checkpoint_every")
@@ -70,6 +71,8 @@ def built_model(name: str, family: Mapping[str, str], textbook: bool, settings: 
     """Return the model of `family` called `name`, in its default or its textbook form."""
     name = model_name(name, family)
     model_class = getattr(bayesrec, family[name])
+    if textbook and not hasattr(model_class, "textbook"):
+        raise InputError(f"The {name} model has no textbook form. Leave that out.")
     build = model_class.textbook if textbook else model_class
     require_known(settings, keywords_of(build), f"a setting of the {'textbook ' * textbook}{name} model")
     return build(**settings)
@@ -103,7 +106,7 @@ def loaded_fit(path: Path, family: Mapping[str, str], running: Running) -> Any:
     name = type(fit.model).__name__
     others = {"classify": CLASSIFIERS, "profiles": PROFILES}
     command = next((command for command, models in others.items() if name in models.values()), "recommend")
-    if others.get(command, RATING_MODELS) != family:
+    if others.get(command, RECOMMENDERS) != family:
         raise InputError(
             f"{path} is a fit of {name}, which this command can't use. Try `bayesrec {command}`."
         )

@@ -28,7 +28,9 @@ def _column(holding: str, *flags: str) -> Any:
     return option(f"Name or 0-based position of the {holding}.", "COLUMN", *flags, section=READING)
 
 
-RatingsOrFit = Annotated[Path, argument("A ratings file, or a fit saved by `bayesrec fit`.", "FILE")]
+RatingsOrFit = Annotated[
+    Path, argument("A file of ratings or events, or a fit saved by `bayesrec fit`.", "FILE")
+]
 Count = Annotated[int, option("Length of each list.", "N", "-n", min=1)]
 Users = Annotated[
     list[str] | None, option("A user; repeat for several. By default, all.", "ID", "--user", "-u")
@@ -75,6 +77,9 @@ class Reading(Files):
     item_column: ItemColumn = None
     rating_column: Annotated[str | None, _column("ratings")] = None
     time_column: Annotated[str | None, _column("times")] = None
+    event_column: EventColumn = None
+    count_column: Annotated[str | None, _column("counts of events, such as plays")] = None
+    order_column: Annotated[str | None, _column("positions in a user's history")] = None
     context_column: Annotated[
         list[str] | None,
         option(
@@ -152,7 +157,8 @@ class Modelling(Settings):
     """Which model of ratings to fit, and how."""
 
     model: Annotated[
-        str | None, option("factor (the default), naive-bayes or content.", "NAME", section=MODEL)
+        str | None,
+        option("factor (the default), naive-bayes, content, or choice for a log.", "NAME", section=MODEL),
     ] = None
     rank: Annotated[int | None, option("Number of factors.", "N", section=MODEL)] = None
     penalty: Annotated[

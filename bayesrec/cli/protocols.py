@@ -19,7 +19,9 @@ from bayesrec.data.ratings import Ratings, read_ratings
 from bayesrec.errors import InputError
 from bayesrec.evaluation.estimates import clustered_mean
 from bayesrec.evaluation.label_metrics import classifier_scores
+from bayesrec.evaluation.picks import default_split
 from bayesrec.evaluation.scorecard import Evaluator
+from bayesrec.runtime.limits import require_choice
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ def protocol_of(recipe: Recipe, model: Any) -> Protocol:
     name = type(model).__name__
     if name in models.CLASSIFIERS.values():
         return _of_classifier(recipe, model.is_text)
+    if name == models.RECOMMENDERS["choice"]:
+        return _of_events(recipe, model)
     return _of_profiles(recipe) if name in models.PROFILES.values() else _of_ratings(recipe)
 
 
@@ -55,13 +59,33 @@ def _of_ratings(recipe: Recipe) -> Protocol:
         train, test = train.split(**split, random_seed=recipe.seed)
         if keep is not None:
             train, test = _with_a_few_returned(train, test, keep, split.get("by"), recipe.seed)
-    Evaluator.checked(train.scale, **models.keywords_of(bayesrec.evaluate) | scoring)  # before the fit
+    Evaluator.checked(train.scale, **{"n": 10, "by": "expected"} | scoring)  # before the fit
     titles = recipe.data("titles", readers.read_titles)
     listing = {key: scoring[key] for key in ("n", "by") if key in scoring}
     return Protocol(
         (train,),
         lambda fit: bayesrec.evaluate(fit, test, **scoring, random_seed=recipe.seed),
         {side: recipe.features(side) for side in sides if side in data},
+        lambda fit, path: bayesrec.write_report(fit, path, test, titles, **listing),
+    )
+
+
+def _of_events(recipe: Recipe, model: Any) -> Protocol:
+    data = recipe.table(
+        "data", ["events"], **dict.fromkeys(("events", "test", "titles", "item_features"), Entry)
+    )
+    at = _split_table(recipe, data, at=str).get("at", default_split(model))
+    scoring = recipe.table("evaluate", n=PositiveInt, by=str, newcomers=bool)
+    require_choice("by", scoring.get("by", "expected"), model.fit_class.policies)
+    train, test = (recipe.data(key, readers.read_events) for key in ("events", "test"))
+    if test is None:
+        train, test = bayesrec.split_events(train, at)
+    titles = recipe.data("titles", readers.read_titles)
+    listing = {key: scoring[key] for key in ("n", "by") if key in scoring}
+    return Protocol(
+        (train,),
+        lambda fit: bayesrec.evaluate(fit, test, **scoring, random_seed=recipe.seed),
+        {"item_features": recipe.features("item_features")} if "item_features" in data else {},
         lambda fit, path: bayesrec.write_report(fit, path, test, titles, **listing),
     )
 

@@ -4,10 +4,10 @@ import dataclasses
 import os
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import bayesrec
-from bayesrec.cli import inputs
+from bayesrec.cli import inputs, logs
 from bayesrec.cli.fitting import Source
 from bayesrec.cli.messages import note
 from bayesrec.cli.options import (
@@ -32,9 +32,11 @@ from bayesrec.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+_PICK = "the probability of a pick"
+
 
 def fit(
-    file: Annotated[Path, argument("A table of users, items and ratings.", "RATINGS")],
+    file: Annotated[Path, argument("A table of users, items and ratings, or a log of events.", "FILE")],
     out: Annotated[
         Path, option("Where to save the fit, such as movies.nc.", "FILE", "--out", "--output", "-o")
     ],
@@ -48,7 +50,7 @@ def fit(
     running: Running,
     reading: Reading,
 ) -> None:
-    """Fit a model to ratings and save it.
+    """Fit a model to ratings or events and save it.
 
     Without --no-history, the saved fit holds who rated what: share it as you would share the ratings.
     """
@@ -96,16 +98,18 @@ def predict(
         raise InputError("Say what to predict: either a file of pairs, or both --user and --item.")
     source = Source.opened(file, reading, modelling, running)
     names = inputs.titles_in(titles, reading.encoding, reading.id_column)
+    if proba and source.is_log:
+        raise InputError("--proba is for ratings. The choice model's predictions are probabilities already.")
     if pairs is not None:
         asked = read_pairs(
             pairs,
-            context=source.ratings.extras.get("context"),
+            context=None if source.is_log else source.ratings.extras.get("context"),
             **inputs.pair_columns(reading),
             **inputs.file_keywords(reading),
         )
     with source.fitted() as (result, _, _):
         if users and item_ids:
-            known = result.ratings
+            known = result.seen
             items = inputs.as_in(known.items, item_ids, "item")
             asked = read_pairs(
                 [(user, item) for user in inputs.as_in(known.users, users, "user") for item in items]
@@ -119,7 +123,9 @@ def predict(
                 f"lower, upper: {interval_name(table)} of the expected rating.\n"
                 "rating_lower, rating_upper: that of the next rating, with the user's own noise."
             )
-        show(inputs.with_titles(table, names), output, legend)
+        if source.is_log:
+            legend = f"lower, upper: {interval_name(table)} of {_PICK}."
+        show(inputs.with_titles(table, names), output, legend, source.decimals)
 
 
 def recommend(
@@ -130,7 +136,11 @@ def recommend(
     like_threshold: LikeThreshold = None,
     rated: Annotated[
         Path | None,
-        option("Ratings to take in first, such as a newcomer's. Lists are then for their users.", "FILE"),
+        option("Ratings or events to take in first. Lists are then for their users.", "FILE"),
+    ] = None,
+    history: Annotated[
+        list[str] | None,
+        option("For the choice model, an item that a visitor picked; repeat, oldest first.", "ID"),
     ] = None,
     include_rated: Annotated[bool, option("Let rated items be listed.", None, "--include-rated")] = False,
     uncertainty: Annotated[bool, option("Give intervals and p_top. It is faster without.")] = True,
@@ -153,17 +163,26 @@ def recommend(
     names = inputs.titles_in(titles, reading.encoding, reading.id_column)
     offered = inputs.offered_in(offering, reading.encoding)
     kinds = categories and inputs.categories_in(categories, reading)
-    new = None if rated is None else inputs.new_ratings_in(rated, reading, source.ratings, users)
+    if history and (users or rated or not source.is_log):
+        raise InputError("--history is for the choice model, in place of --user and --rated.")
+    new: Any = None
+    if rated is not None and source.is_log:
+        from bayesrec.data.events import Events
+
+        new = Events.from_table(logs.new_events_in(rated, reading, users))
+    elif rated is not None:
+        new = inputs.new_ratings_in(rated, reading, source.ratings, users)
     with source.fitted() as (result, client, _):
         chosen = None
         if new is not None:
-            inputs.warn_of_unknown(result.ratings.items, new.items.labels, "item", "--rated")
+            inputs.warn_of_unknown(result.seen.items, new.items.labels, "item", "--rated")
             result, chosen = result.update(new), new.users.labels
-        inputs.warn_of_unknown_offers(result.ratings.items, offered)
+        inputs.warn_of_unknown_offers(result.seen.items, offered)
         table = result.recommend(
-            inputs.as_in(result.ratings.users, users, "user") if users else chosen,
+            inputs.as_in(result.seen.users, users, "user") if users else chosen,
             n,
             by,
+            history=history or None,
             **offered,
             **dataclasses.asdict(intervals),
             categories=kinds,
@@ -174,7 +193,10 @@ def recommend(
             random_seed=running.seed,
             client=client,
         )
-        show(inputs.with_titles(table, names), output, list_legend(table, "the expected rating"))
+        legend = list_legend(table, _PICK if source.is_log else "the expected rating")
+        if source.is_log:
+            legend = f"expected: the probability of being {result.describe()['pick']}.\n{legend}"
+        show(inputs.with_titles(table, names), output, legend, source.decimals)
 
 
 def similar(
@@ -204,11 +226,14 @@ def similar(
         table = result.similar_items(
             asked, n, **inputs.offered_in(offering, reading.encoding), **dataclasses.asdict(intervals)
         )
+        measure = (
+            f"{_PICK} by someone who picked that item" if source.is_log else "the distance between factors"
+        )
         legend = (
-            f"lower, upper: {interval_name(table)} of the distance between factors.\n"
+            f"lower, upper: {interval_name(table)} of {measure}.\n"
             f"p_top: the probability of being among the nearest {table.attrs['n']}."
         )
-        show(inputs.with_titles(table, names), output, legend)
+        show(inputs.with_titles(table, names), output, legend, source.decimals)
 
 
 def require_policy(by: str) -> None:

@@ -15,11 +15,11 @@ from bayesrec.data.readers.tables import FileOptions
 from bayesrec.errors import InputError
 from bayesrec.runtime.limits import require_choice
 
-_FAMILY = models.RATING_MODELS | models.CLASSIFIERS | models.PROFILES
+_FAMILY = models.RECOMMENDERS | models.CLASSIFIERS | models.PROFILES
 _TABLES = ("data", "split", "model", "fit", "evaluate")
 _FIT_KEYS = ("draws", "chains", "tune", "thin")
 _DATASETS = (
-    *("five_movies", "five_movies_features", "simulate"),
+    *("five_movies", "five_movies_features", "simulate", "simulate_events"),
     *("movielens", "movielens_items", "movielens_titles", "movielens_users"),
 )
 Entry = str | dict  # of [data]

@@ -40,7 +40,7 @@ def run(
 ) -> None:
     """Run a reproducible study from its recipe.
 
-    It writes the fit, metrics.json, manifest.json, recipe.json and, for ratings, report.html.
+    It writes the fit, metrics.json, manifest.json, recipe.json and, for ratings and events, report.html.
     """
     from bayesrec.cli.protocols import protocol_of
     from bayesrec.cli.recipes import Recipe

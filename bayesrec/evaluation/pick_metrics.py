@@ -13,6 +13,8 @@ from bayesrec.data.events import Events
 from bayesrec.data.ids import Ids
 from bayesrec.data.ratings import pair_keys
 from bayesrec.data.readers import read_pairs
+from bayesrec.data.readers.cells import to_numbers
+from bayesrec.data.readers.tables import read_table
 from bayesrec.errors import InputError, Keyword
 from bayesrec.evaluation.estimates import clustered_mean
 from bayesrec.evaluation.hits import hit_scores
@@ -182,10 +184,13 @@ class PickTest:
 
     def _given(self, name: str, table: Any) -> Lists:
         """Code the caller's lists: by ``position``, or by falling ``score``, or else in the order of rows."""
-        pairs, columns = read_pairs(table)[["user", "item"]], getattr(table, "columns", ())
+        table = read_table(table, "records", ())
+        pairs, columns = read_pairs(table, time=False), {str(name): at for at, name in enumerate(table.names)}
         for column, sign in (("position", 1), ("rank", 1), ("score", -1)):
             if column in columns:
-                pairs = pairs.iloc[np.argsort(sign * np.asarray(table[column], float), kind="stable")]
+                pairs = pairs.iloc[
+                    np.argsort(sign * to_numbers(table, table.column(columns[column])), kind="stable")
+                ]
                 break
         pairs = pairs.drop_duplicates()
         lists = self._coded(pairs, pairs.groupby("user").cumcount().to_numpy() + 1)

@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -23,6 +24,21 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
     )
     content = "".join(child if isinstance(child, Markup) else _escaped(child) for child in children)
     return Markup(f"<{name}{listed}>" if name in _VOID else f"<{name}{listed}>{content}</{name}>")
+
+
+def section(name: str, *parts: Markup) -> Markup:
+    """Return a section under a heading."""
+    return tag("section", tag("h2", name), *parts)
+
+
+def note(text: Any) -> Markup:
+    """Return a paragraph in small print."""
+    return tag("p", text, class_="note")
+
+
+def number(value: float, digits: int = 3) -> str:
+    """Spell a number for a table; a dash if there is none."""
+    return "–" if math.isnan(value) else f"{value:,.{digits}f}"
 
 
 def table(header: Iterable[Any], rows: Iterable[Iterable[Any]], kind: str = "numbers") -> Markup:

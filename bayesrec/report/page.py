@@ -3,18 +3,19 @@
 from importlib import resources
 from typing import Any
 
+from bayesrec.choice.fit import ChoiceFit
 from bayesrec.evaluation.held_out import checked_test, require_rating_fit
 from bayesrec.posterior.intervals import CI_KIND, CI_PROB, Interval
 from bayesrec.posterior.storage import FilePath, replacing, require_writable
 from bayesrec.rating.fit import RatingFit
-from bayesrec.report import sections
+from bayesrec.report import picks, sections
 from bayesrec.report.markup import Markup, tag
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"  # no script runs, nothing is fetched
 
 
 def write_report(
-    fit: RatingFit,
+    fit: RatingFit | ChoiceFit,
     path: FilePath,
     test: Any = None,
     titles: Any = None,
@@ -33,10 +34,10 @@ def write_report(
 
     Parameters
     ----------
-    fit : RatingFit
+    fit : RatingFit or ChoiceFit
     path : path
     test : Ratings or DataFrame, optional
-        Held-out ratings. Without them the page has no metrics and no calibration.
+        Held-out ratings or events. Without them the page has no metrics and no calibration.
     titles : Series or dict, optional
         Items' titles by id.
     users : id or list of ids, optional
@@ -45,11 +46,12 @@ def write_report(
         As in ``recommend``.
     title : str
     """
-    require_rating_fit(fit, "The report")
+    if not isinstance(fit, ChoiceFit):
+        require_rating_fit(fit, "The report")
     interval = Interval(ci_prob, ci_kind)
     require_writable(path)
-    test = None if test is None else checked_test(fit, test)
-    lists = sections.example_lists(fit, users, n, by, titles, interval)  # first, as it checks the options
+    options = test, titles, users, n, by, interval
+    parts = _of_picks(fit, *options) if isinstance(fit, ChoiceFit) else _of_ratings(fit, *options)
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -61,13 +63,30 @@ def write_report(
     main = tag(
         "main",
         sections.heading(fit, title),
+        *parts,
+        sections.model(fit),
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(f"<!DOCTYPE html>\n{tag('html', head, tag('body', main), lang='en')}\n", "utf-8")
+
+
+def _of_ratings(
+    fit: RatingFit, test: Any, titles: Any, users: Any, n: int, by: str, interval: Interval
+) -> list[Markup]:
+    test = None if test is None else checked_test(fit, test)
+    lists = sections.example_lists(fit, users, n, by, titles, interval)  # first, as it checks the options
+    return [
         sections.data_summary(fit.ratings),
         sections.held_out(fit, test, n, by, interval),
         lists,
         sections.chart(fit, n, titles, interval),
         sections.effects(fit, interval),
         sections.diagnostics(fit),
-        sections.model(fit),
-    )
-    with replacing(path) as scratch:
-        scratch.write_text(f"<!DOCTYPE html>\n{tag('html', head, tag('body', main), lang='en')}\n", "utf-8")
+    ]
+
+
+def _of_picks(
+    fit: ChoiceFit, test: Any, titles: Any, users: Any, n: int, by: str, interval: Interval
+) -> list[Markup]:
+    lists = picks.example_lists(fit, users, n, by, titles, interval)
+    return [picks.data_summary(fit), picks.held_out(fit, test, n, by), lists]

@@ -13,10 +13,11 @@ from bayesrec.evaluation.scorecard import Evaluator
 from bayesrec.posterior.diagnostics import MAX_R_HAT, MIN_ESS, convergence_line
 from bayesrec.posterior.intervals import Interval
 from bayesrec.ranking.eligibility import distinct_ids
+from bayesrec.ranking.recommender import Recommender
 from bayesrec.rating.fit import RatingFit
 from bayesrec.report import plots
 from bayesrec.report.lists import described_list
-from bayesrec.report.markup import Markup, facts, picture, table, tag
+from bayesrec.report.markup import Markup, facts, note, number, picture, section, table, tag
 from bayesrec.report.plots.checks import draw_coverage, draw_errors, draw_likes
 from bayesrec.report.titles import titled
 
@@ -32,14 +33,16 @@ _METRICS = {
     "ndcg": ("nDCG", "higher is better"),
     "precision": ("Precision", "higher is better"),
     "recall": ("Recall", "higher is better"),
+    "ndcg_expected": ("nDCG of “expected”", "how would they rate it: among the items they rated"),
+    "ndcg_relevance": ("nDCG of “relevance”", "what will they pick and like: among all items"),
     "catalogue_coverage": ("Catalogue coverage", "share of items listed"),
 }
 _MAX_BARS, _MAX_EFFECTS = 12, 25
 
 
-def heading(fit: RatingFit, title: str) -> Markup:
+def heading(fit: Any, title: str) -> Markup:
     """Return the title, with a warning if the chains have not mixed."""
-    parts = [tag("h1", title), _note(f"{type(fit.model).__name__} on {fit.describe()['data']}")]
+    parts = [tag("h1", title), note(f"{type(fit.model).__name__} on {fit.describe()['data']}")]
     if not has_mixed(fit):
         text = f"This fit has not converged: {convergence_line(fit.diagnose())}. "
         text += "Its intervals may be off; run it longer."
@@ -64,20 +67,20 @@ def data_summary(ratings: Ratings) -> Markup:
         "Scale": ratings.scale,
         "Mean rating": f"{ratings.values.mean():.2f} (sd {ratings.values.std():.2f})",
     }
-    return _section("Data", tag("div", facts(lines), _histogram(ratings), class_="columns"))
+    return section("Data", tag("div", facts(lines), _histogram(ratings), class_="columns"))
 
 
 def held_out(fit: RatingFit, test: Ratings | None, n: int, by: str, interval: Interval) -> Markup:
     """Return the metrics and the calibration plots."""
     name = "Accuracy and calibration"
     if test is None:
-        return _section(name, _note("No test ratings were given, so these are unchecked."))
+        return section(name, note("No test ratings were given, so these are unchecked."))
     evaluator = Evaluator.checked(fit.ratings.scale, n, by)
     scored = evaluator.scores(fit, test, test.users)
     scores, outcome = scored.table(), (scored.ratings.own, test)
     columns = ["value", "se", "mean_baseline", "popularity_baseline"]
     rows = [
-        (tag("span", _METRICS[metric][0], " ", tag("small", _METRICS[metric][1])), *map(_number, values))
+        (tag("span", _METRICS[metric][0], " ", tag("small", _METRICS[metric][1])), *map(number, values))
         for metric, *values in scores[columns].itertuples()
     ]
     scored, skipped = scores.loc["ndcg", ["users_scored", "users_skipped"]].astype(int)
@@ -99,10 +102,10 @@ def held_out(fit: RatingFit, test: Ratings | None, n: int, by: str, interval: In
             caption="A rising line means the fit knows when it is unsure.",
         ),
     )
-    return _section(
+    return section(
         name,
         table(("Metric", "This fit", "Standard error", "Mean baseline", "Popularity baseline"), rows),
-        _note(
+        note(
             f"On {len(test):,} test ratings. Lists of {n}, ranked by “{by}”, were scored for the "
             f"{scored:,} users who rated a test item {scores.attrs['like_threshold']:.4g} or more; "
             f"{skipped:,} others were skipped. Standard errors are clustered by user."
@@ -118,16 +121,16 @@ def example_lists(fit: RatingFit, users: Any, n: int, by: str, titles: Any, inte
         by_activity = np.argsort(np.diff(data.by_user.starts), kind="stable")
         users = data.users.labels[by_activity[(np.array([0.1, 0.5, 0.9]) * data.n_users).astype(int)]]
     parts = [
-        _note(
+        note(
             f"Ranked by “{by}”. Blue is the expected rating, which more data could settle. Orange is the "
             f"next rating, with the user's own noise. Each is the {interval}. P(top) is the probability that "
-            "the item belongs on a list of this length by expected rating. Rank is its rank's interval."
+            "the item belongs on a list of this length. Rank is its rank's interval."
         )
     ]
     for code, user in zip(*distinct_ids(data.users, users), strict=True):
         listed = described_list(fit, user, n, by, titles, interval)
-        parts += [tag("h3", f"User {user}"), _note(_history(data, code, titles)), _list(listed, data.scale)]
-    return _section("Example lists", *parts) if len(parts) > 1 else Markup()
+        parts += [tag("h3", f"User {user}"), note(_history(data, code, titles)), _list(listed, data.scale)]
+    return section("Example lists", *parts) if len(parts) > 1 else Markup()
 
 
 def chart(fit: RatingFit, n: int, titles: Any, interval: Interval) -> Markup:
@@ -144,8 +147,8 @@ def chart(fit: RatingFit, n: int, titles: Any, interval: Interval) -> Markup:
         for row, title in zip(best.itertuples(), titled(best["item"], titles), strict=True)
     ]
     text = "By expected rating, averaged over all users. An item with few ratings has a wide range of ranks."
-    return _section(
-        "Best items overall", _note(text), table(("#", "Item", "Expected", "P(top)", "Rank"), rows, "list")
+    return section(
+        "Best items overall", note(text), table(("#", "Item", "Expected", "P(top)", "Rank"), rows, "list")
     )
 
 
@@ -162,45 +165,33 @@ def effects(fit: Any, interval: Interval) -> Markup:
     ]
     text = f"The {len(rows)} clearest of {len(found)}, in ratings: "
     text += "for one unit of a number, or beside the average level."
-    return _section("Effects", _note(text), table(("Term", "Effect", str(interval).capitalize()), rows))
+    return section("Effects", note(text), table(("Term", "Effect", str(interval).capitalize()), rows))
 
 
 def diagnostics(fit: RatingFit) -> Markup:
     """Return R-hat and ESS for a sampler's fit."""
     if not fit.has_chains:
-        return _section("Diagnostics", tag("p", f"No chains to diagnose: {fit.describe()['diagnostics']}."))
+        return section("Diagnostics", tag("p", f"No chains to diagnose: {fit.describe()['diagnostics']}."))
     rows = [
-        (name, _number(row.r_hat), _number(row.ess_bulk, 0), "yes" if row.converged else "no")
+        (name, number(row.r_hat), number(row.ess_bulk, 0), "yes" if row.converged else "no")
         for name, row in fit.diagnose().iterrows()
     ]
     numbers = tag(
         "div",
         table(("Quantity", "R-hat", "Bulk ESS", "Converged"), rows),
-        _note(f"R-hat is the 95th percentile and should be at most {MAX_R_HAT}."),
-        _note(f"ESS is the median and should be at least {MIN_ESS}."),
+        note(f"R-hat is the 95th percentile and should be at most {MAX_R_HAT}."),
+        note(f"ESS is the median and should be at least {MIN_ESS}."),
     )
     plot = picture(plots.convergence, fit, caption="Factors rotate between draws, so predictions are judged.")
-    return _section("Diagnostics", tag("div", numbers, plot, class_="columns"))
+    return section("Diagnostics", tag("div", numbers, plot, class_="columns"))
 
 
-def model(fit: RatingFit) -> Markup:
+def model(fit: Recommender) -> Markup:
     """Return the priors, and what it takes to reproduce the fit."""
     versions = ", ".join(f"{name} {version}" for name, version in fit.versions.items())
-    return _section(
+    return section(
         "Model", facts(fit.describe() | {"data SHA-256": fit.data_checksum(), "software": versions})
     )
-
-
-def _section(name: str, *parts: Markup) -> Markup:
-    return tag("section", tag("h2", name), *parts)
-
-
-def _note(text: Any) -> Markup:
-    return tag("p", text, class_="note")
-
-
-def _number(value: float, digits: int = 3) -> str:
-    return "–" if np.isnan(value) else f"{value:,.{digits}f}"
 
 
 def _histogram(ratings: Ratings) -> Markup:

@@ -12,7 +12,7 @@ from bayesrec.runtime.streams import generator
 
 # Several ranks let the weights choose how much to smooth. Without order this signal carries more of the load.
 RANKS, UNORDERED_RANKS = (16, 64), (16, 64, 256)
-_POWER_STEPS = 3
+_POWER_STEPS = 3  # a rough subspace serves, since the weights mix several
 _SCALE = 4  # puts a cosine's weight on the scale of the others
 
 
@@ -20,7 +20,7 @@ def count(log: Histories, setting: Setting) -> State:
     """Embed the items by who picked them, with users and items scaled by their counts."""
     pattern = log.pattern
     matrix = scaled(pattern, (np.diff(pattern.indptr) + 1.0) ** -0.5, (item_counts(log) + 1) ** -0.5)
-    return embedded(matrix, RANKS if log.ordered else UNORDERED_RANKS)
+    return embedded("low rank", matrix, RANKS if log.ordered else UNORDERED_RANKS)
 
 
 def columns(state: State, histories: Histories, items: Items, setting: Setting) -> Iterator[Column]:
@@ -28,21 +28,21 @@ def columns(state: State, histories: Histories, items: Items, setting: Setting) 
     return cosines("low rank", state, histories, items)
 
 
-def embedded(matrix: csr_array, ranks: tuple[int, ...] = RANKS) -> State:
+def embedded(name: str, matrix: csr_array, ranks: tuple[int, ...]) -> State:
     """Return an embedding of each column, in bands of components, and its inverse length at each rank."""
     bands = np.split(_right_vectors(matrix, ranks[-1]), ranks[:-1], axis=1)
     norms = np.sqrt(np.cumsum([np.square(band).sum(axis=1) for band in bands], axis=0))
-    state = {f"band_{index}": np.ascontiguousarray(band) for index, band in enumerate(bands)}
-    return state | {"inverse_norms": 1 / np.maximum(norms, np.float32(1e-6))}
+    state = {f"{name}: band {index}": np.ascontiguousarray(band) for index, band in enumerate(bands)}
+    return state | {f"{name}: inverse norms": 1 / np.maximum(norms, np.float32(1e-6))}
 
 
 def cosines(name: str, state: State, histories: Histories, items: Items) -> Iterator[Column]:
     """Read what `embedded` returned."""
-    inverse_norms = state["inverse_norms"]
+    inverse_norms = state[f"{name}: inverse norms"]
     queries = [scaled(query, columns=inverse_norms[-1]) for query in histories.queries.values()]
     dots, squares, rank = np.zeros(1, np.float32), np.full(1, 1e-12, np.float32), 0
     for index, inverse in enumerate(inverse_norms):
-        band = state[f"band_{index}"]
+        band = state[f"{name}: band {index}"]
         tastes = np.stack([dense_product(query, band) for query in queries])
         rank += band.shape[1]
         squares = squares + np.square(tastes).sum(axis=2, keepdims=True)

@@ -1,7 +1,7 @@
 """For each item, the shares of what follows it, of what lies near it, and of what shares a user with it.
 
-A row is the counts over (their total + the median total): the data's part of a Dirichlet posterior mean. It is
-kept as a multiple of `usual_shares`.
+A row is the counts over (their total + the median total): the data's part of a Dirichlet posterior mean. It
+is kept as a multiple of `usual_shares`.
 """
 
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ from scipy.sparse import csr_array
 
 from bayesrec.choice.histories import Histories, scaled, unit_rows
 from bayesrec.choice.products import product, top_pairs, top_product
-from bayesrec.choice.signals.base import Column, Items, Setting, State, usual_shares
-from bayesrec.choice.signals.low_rank import cosines, embedded
+from bayesrec.choice.signals.base import Column, Items, Setting, State, item_counts, usual_shares
+from bayesrec.choice.signals.low_rank import RANKS, cosines, embedded
 from bayesrec.data.ratings import group_rows
 from bayesrec.runtime.streams import generator
 
@@ -20,8 +20,9 @@ ROW_SIZE = 256  # entries kept for each item
 _FOLLOWS = np.array([0, 1, 0.5, 0.3, 0.2])  # by distance
 _NEAR = np.r_[1, np.arange(1, 13) ** -0.5]
 _LENGTH_POWER = -0.7  # a long history says less about each pair in it
-_MAX_LENGTH = 384
-_STEPPING_STONES = 32  # items through which the second step goes
+_MAX_LENGTH = 384  # of a history that adds to the rows of all its items
+_FINE_RANKS = (32, 128)
+_STEPPING_STONES = 48  # items through which the second step goes
 
 
 def count_follows(log: Histories, setting: Setting) -> State:
@@ -34,8 +35,11 @@ def count_near(log: Histories, setting: Setting) -> State:
     if not log.ordered:
         return {}
     state = _windowed(log, _NEAR, both_ways=True)
-    table = state["table"]
-    return state | embedded(csr_array((np.log1p(table.data), table.indices, table.indptr), shape=table.shape))
+    table, counts = state["table"], item_counts(log) + 1
+    logs = csr_array((np.log1p(table.data), table.indices, table.indptr), shape=table.shape)
+    # The counts again, over the roots of both items' totals. Their embedding tells small groups apart.
+    even = scaled(table, (counts + np.median(counts)) / np.sqrt(counts), usual_shares(log) / np.sqrt(counts))
+    return state | embedded("near, broad", logs, RANKS) | embedded("near, fine", even, _FINE_RANKS)
 
 
 def count_shared(log: Histories, setting: Setting) -> State:
@@ -59,17 +63,20 @@ def shared_users(log: Histories) -> State:
 
 
 def follows(state: State, histories: Histories, items: Items, setting: Setting) -> Iterator[Column]:
-    """Yield a column for each weighting of the history."""
+    """Yield a column for each weighting of the history, and for two steps from it."""
     if state:
         yield from _read("follows", state["table"], histories, items)
+        yield _two_steps("follows, two steps", state, histories.queries["recent"], items)
 
 
 def near(state: State, histories: Histories, items: Items, setting: Setting) -> Iterator[Column]:
-    """Yield a column for each weighting of the history, and for two steps from it."""
+    """Yield a column for each weighting of the history, for two steps from it, and for the embeddings."""
     if state:
         yield from _read("near", state["table"], histories, items)
-        yield _two_steps("near, two steps", state, histories.queries["recent"], items)
-        yield from cosines("near, rank", state, histories, items)
+        for weighting, query in histories.queries.items():
+            yield _two_steps(f"near, two steps, {weighting}", state, query, items)
+        for name in ("near, broad", "near, fine"):
+            yield from cosines(name, state, histories, items)
 
 
 def shared(state: State, histories: Histories, items: Items, setting: Setting) -> Iterator[Column]:

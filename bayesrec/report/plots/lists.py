@@ -54,9 +54,15 @@ def top_n(
     interval = Interval(ci_prob, ci_kind)
     table = _listed(fit, user, n, by, titles, interval)
     ax, rows = canvas(ax, list_size(len(table))), np.arange(len(table))
-    ends = table["rating_lower"], table["rating_upper"]
-    ax.hlines(rows, *ends, NEXT_RATING, lw=9, alpha=0.3, capstyle="round", label=f"Next rating: {interval}")
-    _forest(ax, table["expected"], table, f"Expected rating: {interval}")
+    if "rating_lower" in table:
+        ends, name = (table["rating_lower"], table["rating_upper"]), f"Next rating: {interval}"
+        ax.hlines(rows, *ends, NEXT_RATING, lw=9, alpha=0.3, capstyle="round", label=name)
+    _forest(
+        ax,
+        table["expected"],
+        table,
+        f"{'Expected rating' if 'rating_lower' in table else 'Probability'}: {interval}",
+    )
     label_rows(ax, list(table["title"]), f"Top {len(table)} for user {user}, by “{by}”")
     ax.set_xlabel(fit.axis_name)
     chances = ax.secondary_yaxis("right")
@@ -102,7 +108,7 @@ def rank_probabilities(
         ax.figure.colorbar(mesh, ax=ax, label="Probability")
     ticks = range(1, n + 1, 1 + n // (_MAX_ANNOTATED + 1))
     ax.set_xticks([*ticks, n + 1], [*map(str, ticks), "later"])
-    ax.set_xlabel("Place by expected rating (probability in percent)")
+    ax.set_xlabel(f"Place by expected {fit.axis_name.lower()} (probability in percent)")
     label_rows(ax, list(table["title"]), f"Where each item may rank for user {user}")
     return ax
 
