@@ -162,7 +162,14 @@ def _items_or_pairs(path: Path, encoding: str) -> Any:
     from bayesrec.data.readers.cells import id_column
     from bayesrec.data.readers.tables import read_table
 
-    table = read_table(path, "prose", encoding=encoding)  # an id may hold spaces
+    try:
+        table = read_table(path, "prose", encoding=encoding)  # an id may hold spaces
+    except InputError as doubt:
+        if "header" not in doubt.parameters:  # --header is for the data, so it would not help
+            raise
+        raise InputError(
+            f"{path}: its first row could be a header. Start it with the row user,item."
+        ) from None
     if len(table.names) == 1:
         where = {"item": 0}
     else:

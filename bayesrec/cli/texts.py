@@ -153,6 +153,7 @@ def profiles(
             event=inputs.column(event_column),
             time=False,
             order=False,
+            skip_missing_ids=files.skip_missing_ids,
             **reading,
         )
 

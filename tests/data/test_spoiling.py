@@ -1,5 +1,7 @@
 """A clean table with one thing spoilt gives the clean result or a refusal, never another result."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,3 +120,21 @@ def test_a_spoilt_table_is_read_as_the_clean_one_or_refused(spoil, tmp_path, see
             found, *_ = (br.read_ratings(path, **options, **dict([way])) for way in ways)  # all must work
             options = {"mended": True}
         assert rows(found, not options) == rows(clean, not options), seed
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ([1, 2, 3, 4, 5] * 200 + [6], "the rating 6"),
+        ([1, 1, 1, 2, 1, 3, 1, 1, 7, 2, 1, 15, 1, 1, 4, 32], "choice model"),
+        (list(range(1, 400, 7)), "ids"),
+        ([1, 2, 3, 5] * 9, None),
+        ([-2, -1, 0, 1, 2] * 9, None),
+        ([0, 1] * 3 + [0] * 30, None),
+        ([5, 20, 35, 60, 61, 90, 100], None),
+    ],
+)
+def test_only_doubtful_scales_are_refused(values, words):
+    frame = pd.DataFrame({"user": range(len(values)), "item": 0, "rating": values})
+    with pytest.raises(br.InputError, match=words) if words else nullcontext():
+        br.Ratings.from_frame(frame)

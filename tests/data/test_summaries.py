@@ -61,3 +61,10 @@ def test_a_user_with_such_a_name_is_kept(tmp_path, rows):
 def test_an_item_with_such_a_name_is_kept(tmp_path):
     ratings = read(tmp_path, WIDE.replace(",c", ",Total"), layout="wide")
     assert ratings.items.labels.tolist() == ["a", "b", "Total"]
+
+
+@pytest.mark.parametrize("cells", ["Mean 2.33 4.5 2 9.33", "Count 3 2 1 3", "age 19 22 18 25", "sex F M F F"])
+def test_a_grids_other_column_is_left_out_wherever_it_stands(tmp_path, cells):
+    grid = "user,{},a,b,c\nx,{},1,2,4\ny,{},4,,5\nz,{},2,,\nw,{},10,9,9\n".format(*cells.split())
+    with pytest.warns(DataWarning, match=cells.split()[0]):
+        assert read(tmp_path, grid, layout="wide").items.labels.tolist() == ["a", "b", "c"]

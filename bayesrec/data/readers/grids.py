@@ -10,7 +10,7 @@ from bayesrec.data.ids import Ids, quote_some
 from bayesrec.data.readers.cells import id_column, listed, to_numbers, typed_labels
 from bayesrec.data.readers.long import long_ratings
 from bayesrec.data.readers.names import best_matches
-from bayesrec.data.readers.summaries import count_summaries
+from bayesrec.data.readers.summaries import count_summaries, is_label
 from bayesrec.data.readers.table import FRAME, Table, is_frame
 from bayesrec.data.readers.values import checked_scale
 from bayesrec.data.scale import MAX_SEEN_LEVELS, level_words
@@ -59,11 +59,11 @@ def grid_ratings(table: Table, role: str, chosen: Any, levels: Any, missing: Any
         else table.position(role, chosen)
     )
     where = {} if at is None else {role: at}
-    rest = np.array(list(table.others(where)), int)
+    rest = np.array(sorted(table.others(where), key=lambda one: is_label(table.names[one])), int)
     row_names = (table.frame.index if at is None else table.column(at)).tolist()
     n_rows = len(table) - count_summaries(grid[:, rest].T, row_names)
     n_columns = len(rest) - count_summaries(grid[:n_rows, rest], [table.names[one] for one in rest])
-    kept = rest[:n_columns][~unlike[rest[:n_columns]]]
+    kept = np.sort(rest[:n_columns][~unlike[rest[:n_columns]]])
     if left_out := row_names[n_rows:] + [table.names[one] for one in np.setdiff1d(rest, kept)]:
         table.warn(f"left out {quote_some(left_out, 12)}: a summary, or unlike the columns of ratings.")
     table, width = table.rows(slice(n_rows)), grid.shape[1]
@@ -110,9 +110,9 @@ def _unlike_columns(grid: np.ndarray) -> np.ndarray:
     sizes = np.array([values[(len(values) - 1) // 2] if len(values) else np.nan for values in distinct])
     if np.isnan(sizes).all():
         return np.zeros(len(sizes), bool)
-    is_large = (sizes > max(10, 3 * np.nanquantile(sizes, 0.5, method="lower"))) & [
-        len(one) > 1 for one in distinct
-    ]
+    tops = [values[-1] for values in distinct if len(values)]
+    bound = max(10, min(3 * np.nanquantile(sizes, 0.5, method="lower"), 1.5 * np.median(tops)))
+    is_large = (sizes > bound) & [len(one) > 1 for one in distinct] & (np.isfinite(grid).mean(axis=0) > 0.5)
     is_count = (grid[:, 0] == np.isfinite(grid[:, 1:]).sum(axis=1)).all() and len(grid) > MAX_SEEN_LEVELS
     is_large[0] |= is_count  # of each row's ratings
     return is_large | (np.isinf(grid).sum(axis=0) > np.maximum(np.isfinite(grid).sum(axis=0), 1))

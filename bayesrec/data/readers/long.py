@@ -51,7 +51,7 @@ def long_ratings(
         found[f"{role}s"], found[f"{role}_codes"] = encode_ids(
             table, where[role], role, skip_missing_ids=True
         )
-        if not is_named and levels is None and (scale.levels is None or table.others(where)):
+        if not is_named and levels is None and (table.others(where) or (values[:_SAMPLE] % 0.5).any()):
             _refuse_attribute(table, where, role, found[f"{role}_codes"][:_SAMPLE], values[:_SAMPLE])
     found |= extra_fields(table, where)
     del times, values  # so that each array is freed as it is replaced below

@@ -9,14 +9,15 @@ from bayesrec.data.readers.names import normalized
 from bayesrec.data.readers.table import Table
 
 _LABELS = (
-    "total totals grandtotal sum all average averages avg mean 合计 总计 总和 汇总 平均 平均值 平均分 均值"
+    "total totals grandtotal sum all average averages avg mean count "
+    "合计 总计 总和 汇总 平均 平均值 平均分 均值"
 )
 _MOST = 4  # summaries in a row
 
 
 def without_summary_rows(table: Table) -> Table:
     """Leave out last rows that are labelled, in their first cell, as totals or averages and are so."""
-    if len(table.names) < 2 or not len(table) or not _is_label(table.column(0).iloc[-1]):
+    if len(table.names) < 2 or not len(table) or not is_label(table.column(0).iloc[-1]):
         return table
     labels = table.column(0).iloc[-_MOST:].tolist()
     cells = np.array([to_numbers(table, table.column(at)) for at in range(1, len(table.names))])
@@ -35,17 +36,18 @@ def count_summaries(lines: np.ndarray, labels: list[Any]) -> int:
     """Count the last entries, which have the last `labels`, that sum up nearly every one of the `lines`."""
     for count in range(min(_MOST, lines.shape[1] - 2), 0, -1):
         data = np.ma.masked_invalid(lines[:, :-count])
-        if all(_sums_up(lines[:, at], data, _is_label(labels[at])) for at in range(-count, 0)):
+        if all(_sums_up(lines[:, at], data, is_label(labels[at])) for at in range(-count, 0)):
             return count
     return 0
 
 
-def _is_label(cell: Any) -> bool:
+def is_label(cell: Any) -> bool:
+    """Tell whether `cell` is a usual label of a summary."""
     return normalized(cell) in _LABELS.split()
 
 
 def _sums_up(shown: np.ndarray, data: np.ma.MaskedArray, is_labelled: bool) -> bool:
-    """Tell whether `shown` holds the lines' sums or means, to the digits shown."""
+    """Tell whether `shown` holds the lines' sums, means or counts, to the digits shown."""
     filled = np.isfinite(shown) & (data.count(axis=1) > 0)
     shown, data = shown[filled], data[filled]
     if not len(shown):
@@ -56,7 +58,10 @@ def _sums_up(shown: np.ndarray, data: np.ma.MaskedArray, is_labelled: bool) -> b
         return False
     digits = next((digits for digits in range(2) if (shown.round(digits) == shown).all()), 2)
     tolerance = 1e-9 + (0 if could_be_data else 0.5 * 10.0**-digits)
-    misses = min((np.abs(exact - shown) > tolerance).sum() for exact in (data.sum(axis=1), data.mean(axis=1)))
+    misses = min(
+        (np.abs(exact - shown) > tolerance).sum()
+        for exact in (data.sum(axis=1), data.mean(axis=1), data.count(axis=1))
+    )
     return misses <= max(
         len(shown) // 10, is_labelled and len(shown) > 3
     )  # where two margins meet may differ

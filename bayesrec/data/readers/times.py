@@ -42,7 +42,8 @@ def to_times(table: Table, position: int, is_named: bool = True) -> np.ndarray:
     require_cells(table, position, ~np.isinf(times), f"a time such as {_FORMS}", time=False)
     earliest = -np.inf if table.source == FRAME else EARLIEST  # a program may count seconds from any start
     if not is_named and (odd := (times < earliest) | (times > LATEST)).any():
-        problem = f"{table.cell(int(odd.argmax()), position)} is no plausible time. Pass"
+        problem = f"{table.cell(int(odd.argmax()), position)} is no plausible time."
+        problem += " Pass" if table.has_header else " The columns' order may differ: name each, or pass"
         raise table.error(
             (problem, " ", Keyword("time", False), " or"), odd.argmax(), time=table.names[position]
         )

@@ -27,6 +27,7 @@ def checked_scale(
     its position in `values` and the ways out.
     """
     seen, counts = np.unique(values, return_counts=True)
+    seen, counts = seen[~np.isnan(seen)], counts[~np.isnan(seen)]
     if (unread := np.isinf(seen)).any():
         words = pd.unique(cells[np.isinf(values)].astype(str).str.strip())
         row, problem = np.isinf(values).argmax(), f"the rating {words[0][:40]!r} is not a finite number."
@@ -41,14 +42,15 @@ def checked_scale(
             row,
             missing=_one_or_all([*missing, words[0]]),
         )
-    seen, counts = seen[~np.isnan(seen)], counts[~np.isnan(seen)]
     try:
         scale = levels if isinstance(levels, Scale) else Scale.infer(seen, levels, check=False)
     except InputError as refusal:
         raise error(refusal, None) from None
     if levels is not None:
         odd, problem, ways = scale.strays(seen), f"is not among the {scale}", {}
-    elif looks_like_counts(seen, counts) or np.abs(seen).min() > 1000:
+    elif (
+        looks_like_counts(seen, counts) or ((seen > 100).sum() > 3 and not (seen % 1).any()) or seen[0] > 1000
+    ):
         if is_named:
             return scale
         problem = (
@@ -72,6 +74,7 @@ def looks_like_counts(seen: np.ndarray, counts: np.ndarray) -> bool:
     """Tell whether the distinct values `seen`, `counts` times each, are whole numbers with a long tail."""
     median = seen[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
     has_tail = (seen > max(10, 3 * median)).sum() > 3 and seen @ counts > 1.3 * median * counts.sum()
+    has_tail |= seen[0] == 1 and counts[0] > counts.sum() / 3 and (seen > 5).sum() > 2 and seen[-1] > 10
     could_be_percent = seen[-1] <= 100 and median > 5
     return bool(has_tail and seen[0] >= 0 and not could_be_percent and not (seen % 1).any())
 
@@ -88,14 +91,15 @@ def _codes(seen: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, str]:
             and gap >= 2 * np.diff(seen[:cut]).max()
             and (gap >= span or seen[-1] not in _USUAL_TOPS)
         )
-        if (is_far or skips) and (len(seen) - cut <= 3 or counts[cut:].sum() <= n / 20):
-            return seen[cut:], f"is far above the others, which go from {seen[0]:g} to {top:g}"
+        is_rare = is_filled and top in _USUAL_TOPS and counts[cut:].sum() < counts[cut - 1] / 100
+        if (is_far or skips or is_rare) and (len(seen) - cut <= 3 or counts[cut:].sum() <= n / 20):
+            return seen[cut:], f"is above the others, which go from {seen[0]:g} to {top:g}"
     if len(seen) > 3 and seen[0] < 0 and seen[0] % 1 == 0:
         is_only_negative = seen[1] >= 0 and seen[-1] > 2 and (seen[1] > 0 or n >= _ENOUGH)
         if is_only_negative or seen[1] - seen[0] > max(seen[-1] - seen[1], 10):
             return seen[:1], f"is below the others, which go from {seen[1]:g} to {seen[-1]:g}"
     if seen[0] == 0 and seen[-1] > 2:
-        stands_out = counts[0] > n / 4 and counts[0] - counts[1] > 3 * np.sqrt(counts[:2].sum())  # 3 sd
+        stands_out = counts[0] > n / 4 and counts[0] - counts[1] > 2 * np.sqrt(counts[:2].sum())  # 2 sd
         if counts[0] > max(3, 2 * n / 3) or (len(seen) > 3 and (counts[0] > n / 2 or stands_out)):
             return seen[:1], f"makes up {counts[0] / n:.0%} of all ratings"
     is_common = counts > max(1, n / 1000)
