@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 import bayesrec as br
 from bayesrec.data.event_splits import DAY, windows
 from bayesrec.data.events import Events
+from bayesrec.evaluation.picks import pick_scores
 
 FORTNIGHT = 14 * DAY
 
@@ -28,8 +29,6 @@ def log(name: str) -> pd.DataFrame:
 
 def next_pick() -> None:
     """Test on each user's last event. An item that the fit has not seen counts as a miss."""
-    from bayesrec.evaluation.picks import pick_scores
-
     for name in ("ml-1m", "beauty", "lastfm"):
         train, test = br.split_events(log(name), "last")
         scores = pick_scores(br.ChoiceModel().fit(train, random_seed=0), test, newcomers=True)
@@ -167,10 +166,7 @@ def speed() -> None:
         by_id = np.median([clocks(fit.recommend, user) for user in users.index], axis=0)
         by_history = np.median([clocks(fit.recommend, history=items) for items in users], axis=0)
         print(
-            f"{name}, wall and CPU: fit {ours.round(1)} s, ALS {peer.round(1)} s, ratio {(ours / peer).round(1)};",
-            end=" ",
-        )
-        print(
+            f"{name}, wall, CPU: fit {ours.round(1)} s, ALS {peer.round(1)} s, {(ours / peer).round(1)} x;",
             f"a list {(1000 * by_id).round(1)} ms, from a history {(1000 * by_history).round(1)} ms",
             flush=True,
         )
@@ -187,9 +183,7 @@ def scale(n_events: int = 10_000_000, n_users: int = 500_000, n_items: int = 200
         {"user": users, "item": items, "time": 1.7e9 + rng.integers(200 * 86_400, size=n_events)}
     )
     timing = timed(lambda: br.ChoiceModel().fit(events, random_seed=0))
-    print(
-        f"{timing.result.events}: {timing.seconds:.0f} s, {time.process_time():.0f} CPU s, peak {timing.peak_mb:,.0f} MB"
-    )
+    print(f"{timing.result.events}: {timing.seconds:.0f} s, peak {timing.peak_mb:,.0f} MB")
     print(f"a list: {1000 * timed(lambda: timing.result.recommend(history=items[:20]), 5).seconds:.0f} ms")
 
 

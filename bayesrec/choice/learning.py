@@ -34,8 +34,9 @@ class Sample(NamedTuple):
 
 
 def with_worth(plan: Plan, events: Events) -> Plan:
-    """Return `plan` with the worth of kinds and counts learnt, if events differ in either."""
-    if len(plan.worth.kinds) == 1 and not plan.worth.log_counts(events)[events.in_favour].any():
+    """Return `plan` with the worth of kinds and counts learnt, if events differ and it is not set."""
+    differ = len(plan.worth.kinds) > 1 or plan.worth.log_counts(events)[events.in_favour].any()
+    if not differ or min(plan.worth.values) < 1:
         return plan
     held = replace(plan, worth=replace(plan.worth, exponent=1.0)).held_out(events)
     return replace(plan, worth=learnt_worth(plan.worth, held[0])) if held else plan

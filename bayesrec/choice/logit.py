@@ -13,7 +13,7 @@ PRIOR_SD = 0.5  # of a weight: a signal's unit seldom changes the odds by more t
 HIDDEN_UNITS = 16
 MIN_CHOICES = 500  # with fewer, hidden units would fit noise
 _HIDDEN_PRECISION = 6  # of the prior on a hidden unit's weights on standardised signals
-_EPOCHS, _LEARNING_RATE = 6, 0.02
+_EPOCHS, _STEPS, _LEARNING_RATE = 6, 900, 0.02  # with few choices, up to twice the epochs to reach the steps
 _NEWTON_STEPS = 25
 _CURVATURE_BLOCKS = 16  # a sample of choices gives Newton's direction; the gradient uses them all
 
@@ -174,7 +174,9 @@ def _hidden_units(blocks: list[Choices], linear: np.ndarray) -> tuple[np.ndarray
     decay = np.full_like(table, 1 / PRIOR_SD**2 / n_choices)
     decay[:-1, :-2] = _HIDDEN_PRECISION / n_choices
     momentum, power = np.zeros_like(table), np.zeros_like(table)
-    order = np.concatenate([rng.permutation(len(blocks)) for _ in range(max(_EPOCHS, 300 // len(blocks)))])
+    order = np.concatenate(
+        [rng.permutation(len(blocks)) for _ in range(max(_EPOCHS, min(_STEPS // len(blocks), 2 * _EPOCHS)))]
+    )
     for step, index in enumerate(order):
         values, offsets, shares = blocks[index]
         flat, inner, outer = values.reshape(len(values), -1), table[:, :-2] * scale, table[:-1, -1]

@@ -60,7 +60,7 @@ class Plan:
         if horizon == NEXT and not ordered:
             raise InputError(Keyword("horizon", NEXT), " needs events with a time or an order. Leave it out.")
         plan = cls(
-            period, ordered and (horizon == NEXT or not period), ordered, False, target, Worth.equal(events)
+            period, ordered and (horizon == NEXT or not period), ordered, False, target, Worth.initial(events)
         )
         log = plan.histories(events)
         if repeats is None:

@@ -11,8 +11,8 @@ import numpy as np
 from bayesrec.choice.logit import Logit, log_softmax
 
 MAX_SD = 2.0  # a factor of 25 either way in an 89% interval, which is to know nothing
-_PRIOR_PRECISION = 4.0
-_STEPS = 12
+_PRIOR_PRECISION = 4.0  # an sd of 0.5, as for the weights
+_STEPS, _MAX_PLACES = 12, 25_000  # enough to settle some fifty coefficients
 
 
 class Replicates(NamedTuple):
@@ -43,9 +43,10 @@ def learnt_error(logit: Logit, blocks: list[Replicates]) -> np.ndarray:
             rows.append(values[:, kept])
             squares.append(np.square(log_first - log_second)[kept] / 2)
             weights.append(np.sqrt(weight / weight.sum(axis=1, keepdims=True))[kept])
-    design = np.concatenate(rows, axis=1)
-    design = np.vstack([design, np.ones_like(design[:1])]).astype(float)
-    square, weight = np.concatenate(squares), np.concatenate(weights)
+    stride = sum(map(len, squares)) // _MAX_PLACES + 1
+    square, weight = np.concatenate(squares)[::stride], np.concatenate(weights)[::stride] * stride
+    design = np.ones((len(prior), len(square)))
+    design[:-1] = np.concatenate(rows, axis=1)[:, ::stride]
     curvature = (design * weight) @ design.T / 2 + _PRIOR_PRECISION * np.eye(len(prior))
     error = np.r_[np.zeros(len(prior) - 1), np.log(np.average(square, weights=weight) + 1e-6)]
     for _ in range(_STEPS):  # Fisher scoring; the cap keeps one wild square from throwing a step

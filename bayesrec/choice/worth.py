@@ -5,10 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from bayesrec.data.events import Events
+from bayesrec.data.events import RATING_KINDS, Events
 
 MAX_KINDS = 6  # rarer kinds share the last one
 OTHER = "(other)"
+_UNLIKED = 0.6  # the worth of a rating short of a like. Learning it is too noisy to do better
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,10 @@ class Worth:
     typical: float
 
     @classmethod
-    def equal(cls, events: Events) -> Self:
-        """Return the same worth for all of `events`."""
+    def initial(cls, events: Events) -> Self:
+        """Return the same worth for all of `events`, unless they are ratings."""
+        if events.kinds is not None and events.kinds.texts.tolist() == RATING_KINDS:
+            return cls(tuple(RATING_KINDS), (1.0, _UNLIKED), 0.0, 1.0)
         kinds, typical = [OTHER], 1.0
         if events.kinds is not None and events.kind_codes is not None:
             sizes = np.bincount(events.kind_codes[events.in_favour])

@@ -24,6 +24,7 @@ _NEGATIVE = re.compile(
     r")\b|取消|退款|退货|不喜欢|不感兴趣|差评|踩"
 )
 _COLUMNS = {"time": "times", "order": "orders", "event": "kind_codes", "count": "counts"}
+RATING_KINDS = ["liked", "rated"]
 _UNNAMED = "(none)"
 
 
@@ -72,7 +73,7 @@ class Events:
         if isinstance(data, Ratings):
             chosen = slice(None) if data.assigned is None else ~data.assigned
             liked = data.scale.reaches(data.values, data.scale.like_threshold)
-            kinds = {"kinds": Ids(pd.Index(["liked", "rated"])), "kind_codes": (~liked).astype(np.int32)}
+            kinds = {"kinds": Ids(pd.Index(RATING_KINDS)), "kind_codes": (~liked).astype(np.int32)}
             return (
                 cls(data.users, data.items, data.user_codes, data.item_codes, data.times, **kinds)
                 .take(chosen)

@@ -89,9 +89,10 @@ class ProfileFit(ProfilePosterior):
         """Return the fit with its tempering learnt anew, if the model has any."""
         if not self.model.calibrate:
             return self
-        chosen = calibration_users(self.seen.starts, self.catalogue.hashes[self.seen.item_codes])
-        histories = [history for history in map(self.history, chosen) if len(history.pages)]
-        return replace(self, tempering=self.catalogue.tempering(histories))
+        counts = self.weights > 0
+        starts = np.r_[0, np.cumsum(counts)][self.seen.starts]
+        chosen = calibration_users(starts, self.catalogue.hashes[self.seen.item_codes[counts]])
+        return replace(self, tempering=self.catalogue.tempering([self.history(user) for user in chosen]))
 
     def with_visitor(self, history: Any) -> tuple[Self, Any]:
         """Return a fit whose only customer opened `history`: items, or a table of items and events."""
