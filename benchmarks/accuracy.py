@@ -26,6 +26,7 @@ TABLES = [
         "ndcg": "nDCG",
     },
     {"accuracy": "Accuracy", "log_loss": "Log loss", "ece": "ECE"},
+    {"hit_rate": "Hit rate", "ndcg": "nDCG", "recall": "Recall", "promised_hits": "Promised"},
     {"precision": "Precision"},
 ]
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
+_VISITORS = Ids(pd.Index([VISITOR], object))
 _EXPLAINED = 128  # of a history's items, latest first; each costs one pass over the catalogue
 
 
@@ -169,21 +170,7 @@ class ChoiceFit(ChoiceScorer):
 
     def with_visitor(self, history: Any) -> tuple[Self, Any]:
         """Return a fit whose only user has this `history`: items, oldest first, or a table of events."""
-        if not hasattr(history, "columns"):
-            items = [history] if isinstance(history, str) or not np.iterable(history) else list(history)
-            if any(pd.api.types.is_list_like(item) for item in items) or isinstance(history, dict):
-                raise InputError(Keyword("history"), " must be a list of items, or a table of events.")
-            log = pd.DataFrame({"user": 0, "item": pd.Series(items, dtype=object)})
-        elif len(history) == 0:
-            log = pd.DataFrame({"user": [], "item": []})
-        else:
-            log = pd.DataFrame({name: history[name] for name in history.columns})
-            if "user" in log and log["user"].nunique() > 1:
-                raise InputError(Keyword("history"), " holds one visitor's events. For several, use update.")
-            log = read_events(log.assign(user=0))
-        if not {"time", "order"} & set(log):
-            log["order"] = np.arange(len(log))
-        fit, unknown = self.visited(Events.from_table(log))
+        fit, unknown = self.visited(_visitor_events(history))
         if len(unknown):
             problem = f" has items that the fit does not know, and leaves out: {quote_some(unknown)}."
             warnings.warn(DataWarning(Keyword("history"), problem), stacklevel=3)
@@ -194,7 +181,7 @@ class ChoiceFit(ChoiceScorer):
         codes = self.seen.items.codes(log.items.labels)
         own = replace(
             log,
-            users=Ids(pd.Index([VISITOR])),
+            users=_VISITORS,
             items=self.seen.items,
             user_codes=np.zeros(len(log), np.int32),
             item_codes=np.maximum(codes, -1).astype(np.int32)[log.item_codes],
@@ -294,3 +281,19 @@ class ChoiceFit(ChoiceScorer):
         """Return where sorted `users` must be cut for each part to be scored once."""
         size = self.predictor.batch_users
         return np.unique(users, return_index=True)[1][size::size]
+
+
+def _visitor_events(history: Any) -> Events:
+    if hasattr(history, "columns") and len(history):
+        log = pd.DataFrame({name: history[name] for name in history.columns})
+        if "user" in log and log["user"].nunique() > 1:
+            raise InputError(Keyword("history"), " holds one visitor's events. For several, use update.")
+        log = read_events(log.assign(user=0))
+        return Events.from_table(log if {"time", "order"} & set(log) else log.assign(order=range(len(log))))
+    items = [history] if isinstance(history, str) or not np.iterable(history) else list(history)
+    items = [] if hasattr(history, "columns") else items
+    if isinstance(history, dict) or any(pd.api.types.is_list_like(item) for item in items):
+        raise InputError(Keyword("history"), " must be a list of items, or a table of events.")
+    # Each event gets a label of its own, which spares sorting them.
+    places = np.arange(len(items), dtype=np.int32)
+    return Events(_VISITORS, Ids(pd.Index(items, object)), 0 * places, places, orders=places.astype(float))

@@ -20,7 +20,7 @@ from bayesrec.posterior.model import Run
 from bayesrec.runtime.workers import batches, single_threaded_blas
 
 _SCORED_CELLS = 2**22  # signals x users x items at a time: 16 MB for each thread
-_MIN_USERS = 4  # at a time, since each pass reads all the embeddings
+_FEW_USERS = 16  # each pass reads all the embeddings, so up to four times the cells may go to reach this
 
 # One list asks about its users several times, so each thread keeps those that it scored last.
 _latest = threading.local()
@@ -88,7 +88,8 @@ class Predictor:
     @property
     def batch_users(self) -> int:
         """How many users are scored at a time."""
-        return max(_SCORED_CELLS // (len(self.logits[0].names) * len(self.counts.available)), _MIN_USERS)
+        fitting = _SCORED_CELLS / (len(self.logits[0].names) * len(self.counts.available))
+        return int(max(fitting, min(4 * fitting, _FEW_USERS), 1))
 
     def each(
         self, histories: Histories, refused: Callable[[int], np.ndarray], rows: np.ndarray

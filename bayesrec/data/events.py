@@ -153,6 +153,8 @@ class Events:
     @cached_property
     def negative(self) -> np.ndarray:
         """Which events speak against their item."""
+        if self.kinds is None and self.counts is None:
+            return np.zeros(len(self), bool)
         return are_negative(pd.DataFrame(self._described(), pd.RangeIndex(len(self))))
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -20,8 +20,11 @@ from bayesrec.evaluation.estimates import clustered_mean
 from bayesrec.evaluation.hits import hit_scores
 from bayesrec.evaluation.list_metrics import Lists
 from bayesrec.evaluation.pick_baselines import baseline_lists
+from bayesrec.posterior.intervals import Interval
 from bayesrec.ranking.eligibility import Eligibility
+from bayesrec.ranking.lists import top_table
 from bayesrec.ranking.pairs import Pairs
+from bayesrec.ranking.policies import Policy, Request
 from bayesrec.runtime.workers import Columns, batches, joined, parallel_map
 
 _OWN = "value"
@@ -91,12 +94,16 @@ class PickTest:
                 ".",
             )
         rivals = {name: self._given(name, table) for name, table in _named(lists).items()}
-        table = self.fit.recommend(
-            self._labels, self.n, by, candidates=self.candidates, uncertainty=False, random_seed=seed
+        fit, request = (
+            self.fit,
+            Request(self.fit, min(self.n, max(len(self._eligibility.items), 1)), Interval(), seed),
         )
-        own = self._coded(table, table["position"].to_numpy())
-        scores, (log_loss, offered) = self._judged(own), self._likelihoods()
-        promised = np.bincount(own.users, table["expected"], len(self._users)) / offered
+        parts = batches(len(self._users), fit.predictor.batch_users)
+        found = joined(parallel_map(partial(self._listed, request), fit.policies[by], parts, cores=fit.cores))
+        own, offered = Lists(found["user"], found["item"], found["position"]), found["offered"]
+        losses = np.log(offered[self._owners] / found["chance"])
+        scores, log_loss = self._judged(own), np.bincount(self._owners, losses) / np.bincount(self._owners)
+        promised = np.bincount(own.users, found["expected"], len(self._users)) / offered
         scores |= {
             "log_loss": log_loss,
             "promised_hits": promised,
@@ -152,30 +159,25 @@ class PickTest:
     def _owners(self) -> np.ndarray:
         return np.searchsorted(self._users, self._picks[0])
 
-    def _likelihoods(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each user's log loss, and the probability of the candidates, which a pick is then among."""
-        fit, eligibility, starts = (
-            self.fit,
-            self._eligibility,
-            np.searchsorted(self._owners, range(len(self._users) + 1)),
-        )
+    def _listed(self, request: Request, policy: Policy, part: slice) -> Columns:
+        """Return some users' lists, their picks' ``chance``, and that of all they are ``offered``.
 
-        def judge(_: None, part: slice) -> Columns:
-            users = self._codes[part]
-            rows = slice(starts[part.start], starts[part.stop])
-            chances = fit.expected(Pairs(self._codes[self._owners[rows]], self._picks[1][rows]))
-            if self.candidates is None:
-                return {"chances": chances, "offered": np.ones(len(users))}
-            return {
-                "chances": chances,
-                "offered": (fit.chances(users, eligibility.items) * eligibility.mask(users)).sum(axis=1),
-            }
-
-        found = joined(
-            parallel_map(judge, None, batches(len(self._users), fit.predictor.batch_users), cores=fit.cores)
-        )
-        losses = np.log(found["offered"][self._owners] / found["chances"])
-        return np.bincount(self._owners, losses) / np.bincount(self._owners), found["offered"]
+        The three are asked for together, so that each user is scored once.
+        """
+        fit, eligibility, users = self.fit, self._eligibility, self._codes[part]
+        table = top_table(request, policy, eligibility, self._labels[part], False, None)
+        rows = slice(*np.searchsorted(self._owners, [part.start, part.stop]))
+        offered = np.ones(len(users))
+        if self.candidates is not None:
+            offered = (fit.chances(users, eligibility.items) * eligibility.mask(users)).sum(axis=1)
+        return {
+            "user": part.start + self._labels[part].get_indexer(table["user"]),
+            "item": fit.seen.items.codes(table["item"]),
+            "position": table["position"].to_numpy(),
+            "expected": table["expected"].to_numpy(),
+            "chance": fit.expected(Pairs(self._codes[self._owners[rows]], self._picks[1][rows])),
+            "offered": offered,
+        }
 
     def _coded(self, table: pd.DataFrame, positions: np.ndarray) -> Lists:
         users = Ids(self._labels).codes(table["user"])

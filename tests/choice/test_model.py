@@ -177,9 +177,7 @@ def test_the_laplace_posterior_is_that_of_the_pymc_model():
 
 
 def test_counting_on_a_cluster_changes_nothing(fit, shop):
-    with Client(
-        processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None, n_workers=1
-    ) as client:
+    with Client(processes=True, host="127.0.0.1", dashboard_address=None, n_workers=1) as client:
         remote = br.ChoiceModel().fit(shop[0], random_seed=0, client=client)
         assert_frame_equal(remote.recommend(range(5), client=client), fit.recommend(range(5)))
 

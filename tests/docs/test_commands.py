@@ -40,6 +40,7 @@ def readers_folder(empty_folder):
     for name, ratings in {"ratings.csv": train, "test.csv": test}.items():
         frame = ratings.to_frame()
         frame.assign(user=frame["user"] + 180).to_csv(name, index=False)
+    br.datasets.simulate_events(60, 40, 900).to_csv("log.csv", index=False)
     movies = [(item, f"Film {item}", ["Drama", "Action|Comedy"][item % 2]) for item in range(60)]
     pd.DataFrame(movies, columns=["movieId", "title", "genres"]).to_csv("movies.csv", index=False)
     for name, text in SMALL_FILES.items():
