@@ -26,7 +26,7 @@ def count_plots(notebook):
 @each_notebook
 def test_notebook_runs(path, request, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
-    if any("movielens" in cell.source for cell in code_cells(notebook)):
+    if any(re.search("movielens|BAYESREC_DATA", cell.source) for cell in code_cells(notebook)):
         monkeypatch.setenv("BAYESREC_DATA", str(request.getfixturevalue("real_data").resolve()))
     monkeypatch.delenv("MPLBACKEND")  # so that the kernel draws inline
     committed = count_plots(notebook)
