@@ -59,7 +59,7 @@ def _of_ratings(recipe: Recipe) -> Protocol:
         train, test = train.split(**split, random_seed=recipe.seed)
         if keep is not None:
             train, test = _with_a_few_returned(train, test, keep, split.get("by"), recipe.seed)
-    Evaluator.checked(train.scale, **{"n": 10, "by": "expected"} | scoring)  # before the fit
+    Evaluator.checked(train.scale, **dict[str, Any](n=10, by="expected") | scoring)  # before the fit
     titles = recipe.data("titles", readers.read_titles)
     listing = {key: scoring[key] for key in ("n", "by") if key in scoring}
     return Protocol(

@@ -52,6 +52,7 @@ def rows(path, **options):
         CLEAN.replace("\n", "\n\n,,\n  \n"),
         CLEAN.replace(",a,", ',"a",').replace(",b,", ', "b" ,'),
         CLEAN + "user,item,rating\n",
+        CLEAN.replace("\n2", "\n２"),
         "用户,商品,评分\n" + BODY,
         'Stars,note,Movie ID,userId\n4.5,"x, y",a,1\n0,,b,2\n-1,"two\nlines",b,1\n',
         *(module.compress(CLEAN.encode()) for module in (bz2, lzma)),
@@ -85,6 +86,7 @@ def test_times(write, time):
 
 
 def test_wide_tables(write):
+    assert len(rows(write("Who,Films,\nuser,a,b\nx,5,\ny,1,2\n"), layout="wide")) == 3
     path = write("Movie,Al,Bo,Eve\nx,5,?,\ny,99,0,?\n")
     assert rows(path, layout="items_by_users", missing=99) == [["Al", "x", 5], ["Bo", "y", 0]]
     assert read_ratings(path, layout="users_by_items", missing=99).items.labels.tolist() == [

@@ -157,6 +157,8 @@ def id_column(table: Table, position: int, role: str) -> pd.Series:
 def typed_labels(texts: Any) -> pd.Index:
     """Return `texts` as int64 if that loses nothing, and otherwise as they are."""
     texts = pd.Series(texts, dtype="string[pyarrow]")
+    if texts.str.fullmatch("[0-9０-９]+").all() and texts.str.contains("[０-９]").any():
+        texts = texts.str.normalize("NFKC")
     # A trailing ".0" is what pandas writes for integers that once shared a column with a blank.
     if texts.str.fullmatch(rf"(?:{INTEGER})(?:\.0)?").all():
         whole = texts.str.removesuffix(".0")

@@ -59,7 +59,8 @@ def _first_row(rows: list[list[str]], width: int) -> int:
     filled = {number: row for number, row in enumerate(rows) if any(row)}
     top = list(filled.items())[:MAX_TITLE_ROWS]
     for number, row in top:
-        if (names_columns(row) or (is_usual_name(row[0]) and not top[0][1][0])) and len(row) >= width:
+        is_under_groups = number == top[0][0] + 1 and is_usual_name(row[0]) and not all(top[0][1])
+        if (names_columns(row) or is_under_groups) and len(row) >= width:
             return number
         if len(row) == width and all(row) and len(list(filter(_is_numeric, row))) > width / 2:
             break
