@@ -63,7 +63,9 @@ def plain(rank: int) -> Any:
 
 
 def split(name: str) -> tuple[Any, Any]:
-    """Return the training and test ratings of "u1", "1M", "MovieTweetings" or "Jester"."""
+    """Return the training and test ratings of "u1", "1M", "ml-latest-small", "MovieTweetings" or "Jester"."""
+    if name == "ml-latest-small":
+        return br.read_ratings(DATA / "ml-latest-small/ratings.csv").split()
     if name == "MovieTweetings":
         return br.read_ratings(DATA / "movietweetings-100k/ratings.dat").split()
     if name == "Jester":

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from measure import WORK
 
-GROUPS = ["sweeps", "nuts", "fits", "queries", "naive_bayes", "text", "scale"]
+GROUPS = ["sweeps", "nuts", "fits", "queries", "serving", "naive_bayes", "text", "scale"]
 PAGE = Path(__file__).parents[1] / "docs" / "figures.md"
 MARKER = "<!-- speed -->"
 

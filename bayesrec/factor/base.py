@@ -176,17 +176,10 @@ class FactorModel(Model):
         design = Design.of(as_ratings(ratings), user_features, item_features)
         trace = Trace(tree, design, random_seed)
         parts = (part.from_trace(trace) for part in self.resolved(design.ratings).parts(design))
-        likelihood, *terms = (part for part in parts if part is not None)
-        return _checked(
-            FactorFit(
-                model=self,
-                run=trace.run,
-                ratings=design.ratings,
-                encoders=design.encoders,
-                likelihood=likelihood,
-                terms=tuple(terms),
-            )
-        )  # type: ignore[arg-type]
+        fit = Sampler(self, design, [part for part in parts if part is not None]).wrapped(trace.run)
+        if "missed_taste_share" in trace:
+            fit = replace(fit, recorded=fit.records | {"shares": trace["missed_taste_share"][None]})
+        return _checked(fit)
 
     def resolved(self, ratings: Ratings) -> Self:
         """Return the model with every automatic choice made for `ratings`."""

@@ -18,14 +18,16 @@ from bayesrec.factor.design import Design
 from bayesrec.factor.draw_store import Shapes, allocated, n_bytes
 from bayesrec.factor.fit import FactorFit
 from bayesrec.factor.sweep import Arrays, Chain
+from bayesrec.posterior.diagnostics import MONITORED
 from bayesrec.posterior.model import Run
 from bayesrec.ranking.pairs import Pairs
-from bayesrec.runtime.limits import format_size
+from bayesrec.runtime.limits import format_size, require_memory
 from bayesrec.runtime.thread_pool import ThreadPool
 from bayesrec.runtime.workers import parallel_map, single_threaded_blas
 
 COMPACT_BYTES = 10**9  # larger draws are not kept, unless asked for
 _LONG_FIT = 10**7  # ratings x sweeps, from which a fit takes some seconds
+_SHARED = ("_coefficients", "_precision")
 _LOG = logging.getLogger("bayesrec")
 _LEG_SECONDS = 0.4  # chains take turns in legs this long, so that all are equally far along at a stop
 
@@ -60,12 +62,17 @@ class Sampler:
 
     def fit(self, run: Run, draws: Arrays) -> FactorFit:
         """Wrap kept arrays (all draws, ...)."""
-        likelihood, *terms = (part.with_draws(self.design, run, draws) for part in self.parts)
-        ratings = self.design.ratings
+        return replace(self, parts=[part.with_draws(self.design, run, draws) for part in self.parts]).wrapped(
+            run
+        )
+
+    def wrapped(self, run: Run) -> FactorFit:
+        """Return the fit of parts that hold their draws."""
+        likelihood, *terms = self.parts
         return FactorFit(
             model=self.model,
             run=run,
-            ratings=ratings,
+            ratings=self.design.ratings,
             encoders=self.design.encoders,
             likelihood=likelihood,
             terms=tuple(terms),
@@ -90,6 +97,9 @@ class Sampler:
             chains = [self.chain(run, index, pool) for index, pool in enumerate(pools)]
             shapes = _shapes(chains[0], run.chains, run.draws)
             compact = n_bytes(shapes) > COMPACT_BYTES if compact is None else compact
+            if compact:  # what is not by id stays as draws
+                shared = {name: shape for name, shape in shapes.items() if name.endswith(_SHARED)}
+                require_memory(n_bytes(shared) + 8 * MONITORED * run.total, "The compact fit", "Lower draws.")
             if len(self.design) * run.n_sweeps > _LONG_FIT:
                 kept = "are summed up as they come, in a compact fit" if compact else "are kept"
                 _LOG.info(
@@ -223,7 +233,8 @@ def _take_turns(
     done, leg, written = chains[0].sweeps, 1, time.monotonic()
     while done < run.n_sweeps:
         next_kept = run.tune + (max(done - run.tune, 0) // run.thin + 1) * run.thin
-        started, done = time.monotonic(), min(done + leg, next_kept if stream else run.n_sweeps)
+        leg = min(leg, (next_kept if stream else run.n_sweeps) - done)
+        started, done = time.monotonic(), done + leg
         pool.run(advance, [(index, done) for index in range(run.chains)])
         now = time.monotonic()
         leg = max(1, min(4 * leg, int(leg * _LEG_SECONDS / (now - started + 1e-6))))

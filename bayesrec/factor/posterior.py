@@ -91,7 +91,7 @@ class FactorPosterior(RatingFit):
         """What the real chains say of the model as a whole, as matrices.
 
         ``predictions`` has the monitored pairs' draws, ``scales`` those of the likelihood's `user_scales`,
-        and ``unexplained`` the one factor on the prior of missed taste.
+        and ``unexplained`` the one factor on the prior of missed taste. A twin's trace adds its ``shares``.
         """
         return self.recorded or self.draw_records(self.monitored_pairs()) | {
             "unexplained": self.unexplained()
@@ -109,7 +109,7 @@ class FactorPosterior(RatingFit):
     @cached_property
     def taste(self) -> MissedTaste:
         """The term for taste beyond the factors."""
-        return MissedTaste(self.run, self.records["unexplained"].item())
+        return MissedTaste(self.run, self.records["unexplained"].item(), self.records.get("shares"))
 
     def latent(self, pairs: Pairs, draws: np.ndarray) -> Latent:
         """Return the pairs on the latent scale in the chosen `draws`, with missed taste counted as noise."""

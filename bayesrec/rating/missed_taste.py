@@ -38,12 +38,15 @@ class MissedTaste:
 
     run: Run
     unexplained: float = 1.0
+    traced: np.ndarray | None = None  # draws from a twin, whose prior may have been edited
 
     @cached_property
     def shares(self) -> np.ndarray:
         """The lasting share of the noise's variance in each draw, of shape (draws,)."""
         shares = generator(self.run.seed, _SHARE_STREAM).beta(*SHARE_PRIOR, self.run.total)
-        return (self.unexplained * shares).astype(np.float32)
+        return (self.unexplained * (shares if self.traced is None else self.traced.ravel())).astype(
+            np.float32
+        )
 
     def normals(self, pairs: Pairs, draws: np.ndarray, stream: int = _TASTE_STREAM) -> np.ndarray:
         """Return the taste of unrated `pairs` in the chosen `draws`: standard normals (pairs, draws)."""

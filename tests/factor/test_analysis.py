@@ -23,9 +23,9 @@ def world(seed=0, n_users=200, n_items=120, share=0.3):
     quality = 0.02 * (features["length"].to_numpy() - 100) + rng.normal(0, 0.3, n_items)
     frame = pd.DataFrame({"user": users, "item": items, "price": rng.normal(10, 4, len(users))})
     frame["device"] = np.where(rng.random(len(users)) < rng.beta(0.3, 0.3, n_users)[users], "phone", "tv")
-    frame["score"] = quality[items] + rng.normal(0, 0.5, n_users)[users] - 0.05 * frame["price"]
-    frame["score"] += 0.6 * (frame["device"] == "phone")
-    return frame.assign(rating=frame["score"] + rng.normal(0, 0.6, len(users))), features
+    frame["truth"] = quality[items] + rng.normal(0, 0.5, n_users)[users] - 0.05 * frame["price"]
+    frame["truth"] += 0.6 * (frame["device"] == "phone")
+    return frame.assign(rating=frame["truth"] + rng.normal(0, 0.6, len(users))), features
 
 
 @pytest.fixture(scope="module")

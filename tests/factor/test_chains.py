@@ -61,9 +61,7 @@ def test_ctrl_c_keeps_the_finished_draws(ratings, whole, cores, monkeypatch):
     with pytest.warns(UserWarning, match="Interrupted: keeping 1[5-9] of 30"):
         fit = MODEL.fit(ratings.take(slice(None)), cores=cores, **RUN)
     assert fit.interrupted
-    pairs = ratings.to_frame()[:20]
-    found, wanted = (each.to_arviz(pairs).posterior["expected_rating"] for each in (fit, whole))
-    np.testing.assert_array_equal(found, wanted[:, : fit.run.draws])
+    assert_same_draws(fit, whole)
 
 
 KILLED_RUN = f"""

@@ -126,7 +126,7 @@ def test_erased_users_and_histories_leave_no_trace(is_compact, tmp_path):
     assert traces(tmp_path / "whole.nc") == {"id": True, "ratings": True, "days": True}
     assert traces(tmp_path / "public.nc") == {"id": True, "ratings": False, "days": False}
     assert not any(traces(tmp_path / "erased.nc")[kind] for kind in ("id", "ratings"))
-    pairs = [(user, "new") for user in ("3", "9", "29")]
+    pairs = fit.recommend(["3", "9", "29"], 2)[["user", "item"]]
     for name in ("public.nc", "erased.nc"):
         found = br.load(tmp_path / name).predict(pairs)
         np.testing.assert_allclose(found["expected"], fit.predict(pairs)["expected"], atol=0.02)

@@ -9,11 +9,16 @@ import bayesrec as br
 from bayesrec.factor import fold_in
 
 SHORT = {"draws": 100, "tune": 100, "thin": 2, "chains": 2, "random_seed": 0}
-SMALL = br.MatrixFactorization(rank=4)
+SMALL, STEADY = br.MatrixFactorization(rank=4), br.MatrixFactorization(rank=4, drift=False)
 
 
 def rmse(first, second):
     return np.sqrt(np.mean((np.asarray(first) - np.asarray(second)) ** 2))
+
+
+def without_missed_taste(fit, pairs):
+    """A rated pair's own rating tells of its missed taste, of which these worlds have none."""
+    return fit.chain_draws(fit.coded(pairs)).mean(axis=1)
 
 
 @pytest.fixture(scope="module")
@@ -24,11 +29,11 @@ def simulated():
 
 @pytest.fixture(scope="module")
 def fit(simulated):
-    return SMALL.fit(simulated[0], **SHORT)
+    return STEADY.fit(simulated[0], **SHORT)
 
 
-def test_intervals_cover_the_true_expected_ratings(simulated, fit):
-    table = fit.predict(simulated[1])
+def test_intervals_cover_the_true_expected_ratings(simulated):
+    table = br.MatrixFactorization().fit(simulated[0], **SHORT).predict(simulated[1])
     true = simulated[2].expected(table["user"], table["item"])
     assert np.mean((table["lower"] <= true) & (true <= table["upper"])) == pytest.approx(0.89, abs=0.04)
 
@@ -85,7 +90,8 @@ def test_users_who_use_more_or_less_of_a_scale_get_their_own_amplitude():
     late = frame["user"] >= 180
     known = br.Ratings.from_frame(frame[~late])
     inside = frame["rating"].between(known.scale.low, known.scale.high)
-    table = model.fit(known, **SHORT).update(frame[late & inside]).predict(frame)
+    fit = model.fit(known, **SHORT).update(frame[late & inside])
+    table = fit.predict(frame).assign(expected=without_missed_taste(fit, frame))
     for users in (slice(180), slice(180, None)):
         expected, sds = (
             table[name].to_numpy().reshape(true.shape)[users] for name in ("expected", "rating_sd")
@@ -106,8 +112,8 @@ def test_users_who_always_give_one_value_do_not_spoil_a_long_run():
     matrix = true + rng.normal(size=true.shape)
     matrix[:4] = [[3], [3], [matrix.max()], [0]]
     frame = br.Ratings.from_matrix(matrix).to_frame()
-    table = SMALL.fit(frame, **SHORT | {"tune": 2000, "chains": 1}).predict(frame)
-    expected = table["expected"].to_numpy().reshape(true.shape)
+    fit = SMALL.fit(frame, **SHORT | {"tune": 2000, "chains": 1})
+    table, expected = fit.predict(frame), without_missed_taste(fit, frame).reshape(true.shape)
     assert rmse(expected[:4], matrix[:4]) < 0.02
     assert rmse(expected[4:], true[4:]) < 0.25
     assert table["rating_sd"].min() > 0.005 * matrix.std()
@@ -126,7 +132,7 @@ def test_a_known_day_moves_the_prediction_and_a_new_one_is_integrated_out():
             "time": days * 86_400.0,
         }
     )
-    fit = SMALL.fit(frame, **SHORT)
+    fit = STEADY.fit(frame, **SHORT)
     known, untimed, later = (
         fit.predict(pairs) for pairs in (frame, frame.drop(columns="time"), frame.assign(time=1e9))
     )
@@ -144,7 +150,7 @@ def test_sittings_have_effects_within_their_days_in_a_fit_and_an_update():
     times = days * 86_400.0 + hours * 3600 + rng.integers(900, size=len(users))
     frame = pd.DataFrame({"user": users, "item": items, "rating": rng.normal(true, 0.3), "time": times})
     late = (users == 7) & (days == 0)
-    fit = SMALL.fit(frame[~late], **SHORT).update(frame[late])
+    fit = STEADY.fit(frame[~late], **SHORT).update(frame[late])
     known = fit.predict(frame)
     assert rmse(known["expected"], true) < 0.16
     assert rmse(known["expected"][late], true[late]) < 0.25

@@ -60,8 +60,9 @@ def test_loading_runs_no_code(path, tmp_path):
         def __reduce__(self):
             return os.mkdir, (tmp_path / "sprung",)
 
-    with h5py.File(path, "r+") as file:
-        file.attrs["bayesrec"] = file.attrs["bayesrec"].replace('"FactorFit"', '"os.system"')
+    snapshot = read_snapshot(path)
+    snapshot.header["manifest"]["model"] = "os.system"
+    write_snapshot(snapshot, path)
     with pytest.raises(br.InputError, match="does not know"):
         br.load(path)
     path.write_bytes(pickle.dumps(Trap()))

@@ -188,6 +188,7 @@ def draw_effects(
                 means[session], effects[session] = effect - effects[session], effect
         users[user, users.shape[1] - 1] += level
         for day in range(days[user], days[user + 1]):
-            drifts[day] -= level
-        for session in range(sessions[days[user]], sessions[days[user + 1]]):
-            effects[session] -= level
+            drifts[day] = drifts[day] - level if rate > 0.0 else 0.0
+            of_day = drifts[day] + of_days[day]
+            for session in range(sessions[day], sessions[day + 1]):  # rounded as a resumed run will
+                effects[session] = of_day + of_sessions[session]

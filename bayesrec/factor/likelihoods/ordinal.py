@@ -168,6 +168,8 @@ class _Step(ResponseStep):
 
 def _marginal_cutpoints(ratings: Ratings) -> np.ndarray:
     counts = ratings.level_counts + 1.0
+    if ratings.weights is not None:
+        counts += np.bincount(ratings.scale.codes(ratings.values), ratings.weights - 1, len(counts))
     shares = counts.cumsum()[:-1] / counts.sum()
     return _TYPICAL_LATENT_SD * np.array([NormalDist().inv_cdf(share) for share in shares])
 

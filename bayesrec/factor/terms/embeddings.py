@@ -23,6 +23,7 @@ from bayesrec.factor.trace import Trace, as_kept, empirical_prior
 from bayesrec.posterior.model import Run
 from bayesrec.posterior.storage import Groups, Snapshot
 from bayesrec.ranking.pairs import Pairs
+from bayesrec.rating.missed_taste import twin_share
 from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import batches
 
@@ -250,6 +251,7 @@ class Embeddings(Term):
             [pt.full((rank,), pt.sqrt(pm.Gamma("factor_scale", shape, shape))), pt.ones(1)]
         )
         (users, user_bias), (items, item_bias) = (self._twin_side(side, stretch) for side in ("user", "item"))
+        twin_share()
         user_of, item_of = design.user_of, design.item_of
         return (users[user_of] * items[item_of]).sum(axis=1) + user_bias[user_of] + item_bias[item_of]
 
