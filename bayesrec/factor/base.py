@@ -67,7 +67,8 @@ class FactorModel(Model):
             here is predicted from its features, and can be recommended.
         draws, tune, thin, chains : int
             Each chain discards `tune` sweeps, then keeps every `thin`-th until it has `draws`. By default
-            `draws` is 150, or 100 from 300,000 ratings, and the chains go on only if `diagnose` fails.
+            `draws` is 150, or 100 from 300,000 ratings, and the chains go on only if that could mend
+            `diagnose`.
         cores : int, optional
             Threads; all by default. It changes no result.
         random_seed : int or Generator, optional

@@ -27,6 +27,7 @@ from bayesrec.runtime.workers import parallel_map, single_threaded_blas
 
 COMPACT_BYTES = 10**9  # larger draws are not kept, unless asked for
 _LONG_FIT = 10**7  # ratings x sweeps, from which a fit takes some seconds
+_MENDABLE_R_HAT = 1.3  # a scale beyond it needs ten times the sweeps or more
 _SHARED = ("_coefficients", "_precision")
 _LOG = logging.getLogger("bayesrec")
 _LEG_SECONDS = 0.4  # chains take turns in legs this long, so that all are equally far along at a stop
@@ -137,7 +138,7 @@ class Sampler:
                 )
                 if run != stages[stage]:
                     fit = replace(fit, interrupted=True)
-                if fit.interrupted or run is stages[-1] or fit.diagnose()["converged"].all():
+                if fit.interrupted or run is stages[-1] or not _should_go_on(fit):
                     break
         return fit.compact() if compact else fit
 
@@ -152,9 +153,16 @@ class Sampler:
                 for name, array in draws.items():
                     array[index] = chain[name]
             fit = self.fit(run, _joined(draws, run.draws, True))
-            if fit.diagnose()["converged"].all():
+            if not _should_go_on(fit):
                 break
         return fit.compact() if compact or (compact is None and n_bytes(shapes) > COMPACT_BYTES) else fit
+
+
+def _should_go_on(fit: FactorFit) -> bool:
+    """Tell whether the predictions have not mixed, or a scale has not and one more stage could mend that."""
+    table = fit.diagnose()
+    is_near = table["r_hat"].max() <= _MENDABLE_R_HAT
+    return not table.loc["predictions", "converged"] or (is_near and not table["converged"].all())
 
 
 class _Stream:

@@ -25,9 +25,8 @@ def twin(design: Design, parts: Sequence[Any]) -> pm.Model:
     with pm.Model(coords=coords) as model:
         # The observed ratings keep the order of the user's own table.
         order = np.argsort(design.rows)
-        likelihood.twin(
-            design, sum(term.twin(design) for term in reversed(terms))[order], design.user_of[order]
-        )
+        scores: Any = sum(term.twin(design) for term in reversed(terms))
+        likelihood.twin(design, scores[order], design.user_of[order])
     return model
 
 

@@ -97,7 +97,7 @@ def test_a_weight_of_two_is_a_rating_given_twice(likelihood):
     twice = br.Ratings(weighted.users, weighted.items, *codes, weighted.values[rows], None, weighted.scale)
     # The sampler takes a pair once, so the second time it is with a weight that differs in the last digit.
     twice = dataclasses.replace(twice, weights=np.where(np.arange(len(rows)) < len(once), 1.0, 1 - 1e-7))
-    model = br.MatrixFactorization(2, likelihood, pattern_rank=0, priors={"strength": 50})
+    model = br.MatrixFactorization(2, likelihood, user_noise=False, pattern_rank=0, priors={"strength": 50})
     pairs = Pairs.crossing(np.arange(0, 25, 4), np.arange(15))
     first, second, plain = (
         model.fit(data, draws=1000, tune=100, thin=2, chains=2, random_seed=0).chain_draws(pairs)

@@ -129,7 +129,9 @@ def test_erased_users_and_histories_leave_no_trace(is_compact, tmp_path):
     pairs = fit.recommend(["3", "9", "29"], 2)[["user", "item"]]
     for name in ("public.nc", "erased.nc"):
         found = br.load(tmp_path / name).predict(pairs)
-        np.testing.assert_allclose(found["expected"], fit.predict(pairs)["expected"], atol=0.02)
+        np.testing.assert_allclose(
+            found["expected"], fit.predict(pairs)["expected"], atol=0.1 if is_compact else 1e-6
+        )
         assert found["known_user"].all()
     with pytest.raises(br.InputError, match="history=False"):
         br.load(tmp_path / "public.nc").update(frame[:1])

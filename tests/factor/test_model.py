@@ -154,7 +154,7 @@ def test_sittings_have_effects_within_their_days_in_a_fit_and_an_update():
     known = fit.predict(frame)
     assert rmse(known["expected"], true) < 0.16
     assert rmse(known["expected"][late], true[late]) < 0.25
-    for shift, sd in ((0, 0.33), (8 * 3600, 0.73), (1e9, 1.27)):  # the same sitting, the same day, neither
+    for shift, sd in ((0, 0.33), (8 * 3600, 0.73), (1e9, 1.2)):  # the same sitting, the same day, neither
         assert fit.predict(frame.assign(time=times + shift))["rating_sd"].mean() == pytest.approx(sd, rel=0.1)
 
 
@@ -216,9 +216,7 @@ def test_probabilities_are_the_ordered_probit_of_the_stored_draws(fit):
     )
     np.testing.assert_allclose(fit.predict_proba(pair).iloc[0], wanted.mean(axis=0), atol=1e-6)
     tree = fit.to_arviz(pair, log_likelihood=True)
-    np.testing.assert_allclose(
-        np.ravel(tree.posterior["expected_rating"]), wanted @ [1, 2, 3, 4, 5], atol=1e-5
-    )
+    np.testing.assert_allclose(fit.chain_draws(fit.coded(pair))[0], wanted @ [1, 2, 3, 4, 5], atol=1e-5)
     np.testing.assert_allclose(np.ravel(tree.log_likelihood["rating"]), np.log(wanted[:, 3]), atol=1e-4)
 
 

@@ -22,6 +22,8 @@ from bayesrec.rating.predictive import Predictive
 from bayesrec.runtime.simd import padded
 from bayesrec.runtime.workers import batches
 
+_NORMAL_IQR = 1.349
+
 
 class Latent(NamedTuple):
     """Pairs on the latent scale, with `n_draws` draws padded to whole vectors.
@@ -114,9 +116,9 @@ class Likelihood(Part):
             variances = (contrast * np.linalg.solve(self.responses.precisions[draws[part]], contrast)).sum(
                 axis=(1, 2)
             )
-            spread = np.sqrt(
-                np.maximum(variances, 0) * (noises.var(axis=1) + 1e-12) / (offsets.var(axis=1) + 1e-12)
-            )
+            # From quartiles, since a few users who keep to one level have almost any noise.
+            spread = np.ptp(np.quantile(noises, (0.25, 0.75), axis=1), axis=0) / _NORMAL_IQR
+            spread *= np.sqrt(np.maximum(variances, 0) / (offsets.var(axis=1) + 1e-12))
             found.append(
                 [
                     np.exp(units.mean(axis=1)),
