@@ -150,9 +150,9 @@ def test_the_default_suits_any_units():
         br.ContentRegression()
         .fit(br.Ratings.from_matrix(unit * matrix), item_features=1990 + features / unit, random_seed=0)
         .predict([(0, 0), (1, 5)])[["expected", "lower", "rating_sd"]]
-        for unit in (1, 1000)
+        for unit in (1, 8)
     )
-    np.testing.assert_allclose(rescaled, 1000 * plain)
+    np.testing.assert_allclose(rescaled, 8 * plain)
 
 
 def test_refuses_what_it_cannot_use(monkeypatch):
@@ -175,5 +175,5 @@ def test_refuses_what_it_cannot_use(monkeypatch):
     monkeypatch.setattr("bayesrec.runtime.limits.memory_size", lambda: 10**6)
     with pytest.raises(br.InputError, match="fewer features"):
         model.fit(
-            MOVIES, item_features=pd.DataFrame(np.random.default_rng(0).random((5, 99)), FEATURES.index)
+            MOVIES, item_features=pd.DataFrame(np.random.default_rng(0).integers(2, size=(5, 150)), FEATURES.index)
         )

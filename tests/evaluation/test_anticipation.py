@@ -24,7 +24,7 @@ def test_the_ratio_is_how_much_too_sure_a_model_is(noise, least_coverage, most_c
 
 
 def test_refuses_a_fit_and_a_full_matrix():
-    with pytest.raises(br.InputError, match="fit.model"):
+    with pytest.raises(br.InputError, match=r"fit\.model"):
         br.check_intervals(br.NaiveBayesCF().fit(br.datasets.five_movies()), br.datasets.five_movies())
     with pytest.raises(br.InputError, match="everyone rated everything"):
         br.check_intervals(br.NaiveBayesCF(), br.Ratings.from_matrix(np.eye(5)))
