@@ -36,9 +36,11 @@ def next_pick() -> None:
 
 
 def unordered() -> None:
-    """Test on Gowalla's published split."""
+    """Test on Gowalla's published split, for every fifth user."""
     fit = br.ChoiceModel().fit(log("gowalla-train"), random_seed=0)
-    print(br.evaluate(fit, log("gowalla-test"), 20, newcomers=True).iloc[:, :4].round(4))
+    print(
+        br.evaluate(fit, log("gowalla-test").query("user % 5 == 0"), 20, newcomers=True).iloc[:, :4].round(4)
+    )
 
 
 def ease_lists(

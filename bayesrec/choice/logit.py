@@ -12,7 +12,7 @@ from bayesrec.runtime.workers import parallel_map
 PRIOR_SD = 0.5  # of a weight: a signal's unit seldom changes the odds by more than a factor of three
 HIDDEN_UNITS = 16
 MIN_CHOICES = 500  # with fewer, hidden units would fit noise
-_HIDDEN_PRECISION = 6  # of the prior on a hidden unit's weights on standardised signals
+_HIDDEN_PRECISION = 15  # of the prior on a hidden unit's weights on standardised signals
 _EPOCHS, _STEPS, _LEARNING_RATE = 6, 900, 0.02  # with few choices, up to twice the epochs to reach the steps
 _NEWTON_STEPS = 25
 _CURVATURE_BLOCKS = 16  # a sample of choices gives Newton's direction; the gradient uses them all

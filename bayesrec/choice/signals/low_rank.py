@@ -11,8 +11,9 @@ from bayesrec.choice.signals.base import Column, Items, Setting, State, item_cou
 from bayesrec.runtime.streams import generator
 
 # Several ranks let the weights choose how much to smooth. Without order this signal carries more of the load.
-RANKS, UNORDERED_RANKS = (16, 64), (16, 64, 256)
-_POWER_STEPS = 3  # a rough subspace serves, since the weights mix several
+_RANKS, _UNORDERED_RANKS = (24, 192), (16, 64, 256)
+# A sparse matrix has a flat spectrum, which takes more steps to resolve; and its steps are cheap.
+_POWER_STEPS, _STEPPED_ENTRIES = (3, 7), 1_200_000
 _SCALE = 4  # puts a cosine's weight on the scale of the others
 
 
@@ -20,7 +21,7 @@ def count(log: Histories, setting: Setting) -> State:
     """Embed the items by who picked them, with users and items scaled by their counts."""
     pattern = log.pattern
     matrix = scaled(pattern, (np.diff(pattern.indptr) + 1.0) ** -0.5, (item_counts(log) + 1) ** -0.5)
-    return embedded("low rank", matrix, RANKS if log.ordered else UNORDERED_RANKS)
+    return embedded("low rank", matrix, _RANKS if log.ordered else _UNORDERED_RANKS)
 
 
 def columns(state: State, histories: Histories, items: Items, setting: Setting) -> Iterator[Column]:
@@ -69,7 +70,7 @@ def _right_vectors(matrix: csr_array, rank: int) -> np.ndarray:
     Vectors beyond the matrix's own rank are zero.
     """
     basis, transposed = generator(0).standard_normal((matrix.shape[1], rank), np.float32), matrix.T.tocsr()
-    for _ in range(_POWER_STEPS):
+    for _ in range(np.clip(_STEPPED_ENTRIES // max(matrix.nnz, 1), *_POWER_STEPS)):
         basis = dense_product(transposed, dense_product(matrix, basis))
         values, vectors = np.linalg.eigh((basis.T @ basis).astype(float))
         kept = values > 1e-6 * values[-1]

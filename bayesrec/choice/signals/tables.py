@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from bayesrec.choice.histories import Histories, scaled, unit_rows
 from bayesrec.choice.products import product, top_pairs, top_product
 from bayesrec.choice.signals.base import Column, Items, Setting, State, item_counts, usual_shares
-from bayesrec.choice.signals.low_rank import RANKS, cosines, embedded
+from bayesrec.choice.signals.low_rank import cosines, embedded
 from bayesrec.data.ratings import group_rows
 from bayesrec.runtime.streams import generator
 
@@ -21,7 +21,7 @@ _FOLLOWS = np.array([0, 1, 0.5, 0.3, 0.2])  # by distance
 _NEAR = np.r_[1, np.arange(1, 13) ** -0.5]
 _LENGTH_POWER = -0.7  # a long history says less about each pair in it
 _MAX_LENGTH = 384  # of a history that adds to the rows of all its items
-_FINE_RANKS = (32, 128)
+_BROAD_RANKS, _FINE_RANKS = (16, 64), (32, 128)
 _STEPPING_STONES = 48  # items through which the second step goes
 
 
@@ -39,7 +39,7 @@ def count_near(log: Histories, setting: Setting) -> State:
     logs = csr_array((np.log1p(table.data), table.indices, table.indptr), shape=table.shape)
     # The counts again, over the roots of both items' totals. Their embedding tells small groups apart.
     even = scaled(table, (counts + np.median(counts)) / np.sqrt(counts), usual_shares(log) / np.sqrt(counts))
-    return state | embedded("near, broad", logs, RANKS) | embedded("near, fine", even, _FINE_RANKS)
+    return state | embedded("near, broad", logs, _BROAD_RANKS) | embedded("near, fine", even, _FINE_RANKS)
 
 
 def count_shared(log: Histories, setting: Setting) -> State:
