@@ -240,7 +240,8 @@ def checked_rank(rank: Any) -> int:
     """Return `rank` if it is a whole number within the limit."""
     if require_count("rank", rank) > MAX_RANK:
         raise InputError(
-            f"rank={rank} is past the limit of {MAX_RANK}: memory grows with its square and time with "
-            "its cube. Use a lower rank; 16 to 64 suit most data."
+            Keyword("rank", rank),
+            f" is past the limit of {MAX_RANK}: memory grows with its square and time with "
+            "its cube. Use a lower rank; 16 to 64 suit most data.",
         )
     return int(rank)

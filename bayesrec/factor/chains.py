@@ -111,11 +111,8 @@ class Sampler:
             if checkpoint:
                 checkpoint.restore(chains)
             for stage in range(checkpoint.header["stage"] if checkpoint else 0, len(stages)):
-                run, done, stream = (
-                    stages[stage],
-                    chains[0].sweeps,
-                    None if draws else _Stream(self, stages[stage]),
-                )
+                run, is_stopped = stages[stage], False
+                stream = None if draws else _Stream(self, run)
                 try:
                     with (
                         _progress(run, progressbar) as report,
@@ -124,21 +121,27 @@ class Sampler:
                         for done in _take_turns(chains, run, draws, stream, pool, checkpoint, stage):
                             report(done)
                 except KeyboardInterrupt:
-                    if done < run.tune + run.thin * (2 if compact else 1):
+                    n_kept = (min(chain.sweeps for chain in chains) - run.tune) // run.thin
+                    n_kept, is_stopped = len(stream.records) // run.chains if stream else n_kept, True
+                    if stage:  # the stage before is whole, or fills the slots that this one has not reached
+                        run, stream = stages[stage - 1], None
+                    elif n_kept < (2 if compact else 1):
                         raise
-                    run = replace(run, draws=(done - run.tune) // run.thin)
+                    else:
+                        run = replace(run, draws=n_kept)
                     warnings.warn(
                         f"Interrupted: keeping {run.draws} of {stages[0].draws} draws per chain.",
                         stacklevel=4,
                     )
-                fit = (
-                    stream.fit(run)
-                    if stream
-                    else self.fit(run, _joined(draws, run.draws, checkpoint is None))
-                )
-                if run != stages[stage]:
+                if stream or draws:
+                    fit = (
+                        stream.fit(run)
+                        if stream
+                        else self.fit(run, _joined(draws, run.draws, checkpoint is None))
+                    )
+                if is_stopped:
                     fit = replace(fit, interrupted=True)
-                if fit.interrupted or run is stages[-1] or not _should_go_on(fit):
+                if is_stopped or run is stages[-1] or not _should_go_on(fit):
                     break
         return fit.compact() if compact else fit
 
@@ -187,7 +190,7 @@ class _Stream:
 
     def fit(self, run: Run) -> FactorFit:
         records = {
-            name: by_chain(np.hstack([each[name] for each in self.records]).T, run).T
+            name: by_chain(np.hstack([each[name] for each in self.records[: run.total]]).T, run).T
             for name in ("predictions", "scales")
         }
         records["unexplained"] = np.mean(
@@ -219,7 +222,11 @@ def _advance(chain: Chain, until: int, run: Run, draws: Arrays) -> None:
         chain.sweep()
         n_kept, phase = divmod(chain.sweeps - run.tune, run.thin)
         if n_kept > 0 and phase == 0:
-            _keep(chain, draws, n_kept - 1)
+            try:
+                _keep(chain, draws, n_kept - 1)
+            except KeyboardInterrupt:  # leave no draw half written
+                _keep(chain, draws, n_kept - 1)
+                raise
 
 
 def _take_turns(

@@ -47,5 +47,7 @@ def require_disk(shapes: Shapes, folder: Path) -> None:
     if n_bytes(shapes) > limit:
         raise InputError(
             f"The draws would need {format_size(n_bytes(shapes))}, too much for memory, and the limit on "
-            f"disk in {folder} is {format_size(limit)}. Lower draws, chains or rank, or pass compact=True."
+            f"disk in {folder} is {format_size(limit)}. Lower draws, chains or rank, or pass ",
+            Keyword("compact", True),
+            ".",
         )

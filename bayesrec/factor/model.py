@@ -5,7 +5,7 @@ from typing import Self
 
 from bayesrec.data.ratings import Ratings
 from bayesrec.data.scale import MAX_SEEN_LEVELS
-from bayesrec.errors import InputError
+from bayesrec.errors import InputError, Keyword
 from bayesrec.factor.base import LARGE, FactorModel, checked_rank
 from bayesrec.factor.design import Design
 from bayesrec.factor.likelihoods import LIKELIHOODS
@@ -74,8 +74,11 @@ class MatrixFactorization(FactorModel):
         levels, large = ratings.scale.levels, len(ratings) >= LARGE
         if self.likelihood == "ordinal" and levels is None:
             raise InputError(
-                f'likelihood="ordinal" needs ratings on levels, and these are {ratings.scale}. '
-                'Use "gaussian", or round the ratings and declare levels=.'
+                Keyword("likelihood", "ordinal"),
+                f" needs ratings on levels, and these are {ratings.scale}. "
+                'Use "gaussian", or round the ratings and declare ',
+                Keyword("levels"),
+                ".",
             )
         suited = "ordinal" if levels is not None and len(levels) <= MAX_SEEN_LEVELS else "gaussian"
         return replace(

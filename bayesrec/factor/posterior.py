@@ -104,7 +104,9 @@ class FactorPosterior(RatingFit):
 
     def unexplained(self) -> np.ndarray:
         """Return the factor on the prior of missed taste, of shape (1, 1)."""
-        return np.full((1, 1), self.embeddings.unexplained(self.ratings, self.run.total))
+        users = self.monitored_pairs().users
+        noise = np.exp(2 * self.likelihood.responses.take(users, self._numbers[:64])[:, :, -1].mean())
+        return np.full((1, 1), self.embeddings.unexplained(self.ratings, self.run.total, noise))
 
     @cached_property
     def taste(self) -> MissedTaste:

@@ -97,20 +97,20 @@ class TextbookFactorization(FactorModel):
 
     def cost(self, ratings: Any, user_factors: Any, item_factors: Any) -> float:
         """Return J. Factors are DataFrames indexed by id, or arrays in the order of the ratings' ids."""
-        return self._evaluated(as_ratings(ratings), user_factors, item_factors)[0]
+        return self._evaluated(_plain(ratings), user_factors, item_factors)[0]
 
     def gradient(
         self, ratings: Any, user_factors: Any, item_factors: Any
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Return the derivatives of J in the users' factors and in the items'."""
-        ratings = as_ratings(ratings)
+        ratings = _plain(ratings)
         return _labelled(ratings, self._evaluated(ratings, user_factors, item_factors)[1])
 
     def find_map(self, ratings: Any, *, random_seed: Seed = 0) -> MapEstimate:
         """Minimise J over both sets of factors by L-BFGS, from small random values."""
         from scipy.optimize import minimize
 
-        ratings = as_ratings(ratings)
+        ratings = _plain(ratings)
         data = self._arrays(ratings)
         counts = np.bincount(np.concatenate(data[:2]), minlength=ratings.n_users + ratings.n_items)[:, None]
         require_memory(300 * len(counts) * self.rank, "find_map", "Lower rank.")
@@ -138,6 +138,7 @@ class TextbookFactorization(FactorModel):
 
     def parts(self, design: Design, cores: int | None = None) -> list[Part]:
         """Return unit noise and the penalised factors."""
+        _plain(design.ratings)
         if any(side.features for side in design.sides.values()):
             raise InputError("The textbook factorization takes no features. Use MatrixFactorization().")
         return [Gaussian(user_noise=False, textbook=True), *PenalizedEmbeddings.of(design, self, cores)]
@@ -208,3 +209,7 @@ def _cost_and_gradient(
             slopes[user, column] += error * factors[item, column]
             slopes[item, column] += error * factors[user, column]
     return squares / 2, slopes
+
+
+def _plain(ratings: Any) -> Ratings:
+    return as_ratings(ratings).plain("The textbook factorization")

@@ -27,9 +27,8 @@ from bayesrec.rating.missed_taste import twin_share
 from bayesrec.runtime.streams import generator
 from bayesrec.runtime.workers import batches
 
-# Where the median factor has this share of the mean variance, no factor is spare and taste may go on beyond
-# the rank. It was chosen on simulated worlds of other seeds than the benchmark's.
-_FLAT_SPECTRUM = 0.4
+# From these on, the prior of missed taste is whole. They and the cube were chosen on simulations.
+_FLAT, _FAINT = 0.5, 0.42
 _SPECTRUM_DRAWS, _SPECTRUM_ROWS = 16, 4000  # enough to know the factors' variances to a few percent
 
 
@@ -142,8 +141,12 @@ class Embeddings(Term):
 
         return grid
 
-    def unexplained(self, ratings: Ratings, n_draws: int) -> float:
-        """Return how much of the prior's missed taste the fitted factors leave room for, from 0 to 1."""
+    def unexplained(self, ratings: Ratings, n_draws: int, noise: float) -> float:
+        """Return how much of the prior's missed taste the fitted factors leave room for, from 0 to 1.
+
+        There is room if their variances fall slowly, so that more would follow; or if much of their variance
+        is near the least that the ratings could detect beside the `noise` variance, so that more may hide.
+        """
         draws, spectra = np.arange(0, n_draws, max(n_draws // _SPECTRUM_DRAWS, 1)), []
         rows = generator(0).integers(len(ratings), size=_SPECTRUM_ROWS)
         for name, codes in (("users", ratings.user_codes), ("items", ratings.item_codes)):
@@ -151,7 +154,10 @@ class Embeddings(Term):
             factors -= factors.mean(axis=1, keepdims=True)
             spectra.append(factors.mT @ factors / _SPECTRUM_ROWS)
         variances = np.sort(np.linalg.eigvals(spectra[0] @ spectra[1]).real.clip(1e-30), axis=1).mean(axis=0)
-        return float(min(np.median(variances) / variances.mean() / _FLAT_SPECTRUM, 1.0) ** 2)
+        n_users, n_items = (side.covariates.was_rated.sum() for side in self.sides.values())
+        detectable = noise * np.sqrt(n_users * n_items) / len(ratings)  # Baik, Ben Arous and Péché (2005)
+        faint = np.average(detectable / (detectable + variances), weights=variances)
+        return float(min(max(np.median(variances) / variances.mean() / _FLAT, faint / _FAINT), 1.0) ** 3)
 
     def with_prior_draws(self, run: Run, random: np.random.Generator) -> Self:
         """Draw both sides' precisions and coefficients."""

@@ -102,7 +102,7 @@ class PenalizedEmbeddings(Embeddings):
             draws |= as_kept(name, side, np.dstack([trace[f"{name[:-1]}_factors"], biases]), *prior)
         return self.with_draws(trace.design, trace.run, draws)
 
-    def unexplained(self, ratings: Ratings, n_draws: int) -> float:
+    def unexplained(self, ratings: Ratings, n_draws: int, noise: float) -> float:
         """The textbook's posterior is its formula's, with no missed taste."""
         return 0.0
 
