@@ -54,10 +54,10 @@ class ContentFit(RatingFit):
     design : Design
     gaussian : Gaussian
     learns_taste : bool
-        Whether a rated pair's missed taste is conditional on its rating.
+        Whether a rated pair's missed taste is conditional on its rating, and rounding has its corrections.
     n_stale : int
         How many ratings have come since the variances were learnt.
-    kept_rounding : three floats, or None
+    kept_rounding : five floats, or None
         In a fit without its history, the `Rounding` that the ratings gave.
     """
 
@@ -126,7 +126,7 @@ class ContentFit(RatingFit):
         means[rated] += MEAN_SHARE * (values - means[rated])
         variances[rated] *= (1 - MEAN_SHARE) ** 2
         noise[rated] *= np.sqrt(1 - MEAN_SHARE**2)
-        predictive = self._rounding.predictive(means, variances, noise)
+        predictive = self._rounding.predictive(means + self._corrected(pairs), variances, noise)
         return Forecast(predictive.mean() if self.model.pooled else means, predictive)
 
     def rating_sds(self, pairs: Pairs, predictive: Predictive) -> np.ndarray:
@@ -141,14 +141,18 @@ class ContentFit(RatingFit):
         scores = self.gaussian.score_draws(self.run, pairs, chosen)
         if not self.model.pooled:
             return scores
-        scores = self._with_taste(pairs, chosen, scores, *self._rated(pairs))
+        scores = (
+            self._with_taste(pairs, chosen, scores, *self._rated(pairs)) + self._corrected(pairs)[:, None]
+        )
         return self._rounding.expected(
             scores, np.outer(self._noise(pairs), np.sqrt(1 - self._taste.shares[chosen]))
         )
 
     def draw_predictive(self, pairs: Pairs) -> Predictive:
         """Return the next rating's distribution given each draw, with missed taste counted as noise."""
-        scores = self.gaussian.score_draws(self.run, pairs, self._draws).ravel()
+        scores = (
+            self.gaussian.score_draws(self.run, pairs, self._draws) + self._corrected(pairs)[:, None]
+        ).ravel()
         return self._rounding.predictive(
             scores, np.zeros_like(scores), self._noise(pairs).repeat(self.run.total)
         )
@@ -182,6 +186,7 @@ class ContentFit(RatingFit):
                 rated_pairs, chosen, plain.reshape(len(chosen), -1)[:, rated].T, every, values
             )
             grid.reshape(len(chosen), -1)[:, rated] = given.T - scale.low
+            grid += self._corrections[1][rows_of(items)].astype(np.float32)
             return grid if scale.levels else grid.clip(0, scale.high - scale.low)
 
         return scores
@@ -228,7 +233,7 @@ class ContentFit(RatingFit):
     def without_history(self) -> Self:
         """Leave out the ratings, and keep the little that predictions take from them."""
         rounding = self._rounding
-        kept = rounding.shift, rounding.stretch, rounding.noise_factor
+        kept = rounding.shift, rounding.stretch, rounding.noise_factor, rounding.center, rounding.spread
         return dataclasses.replace(super().without_history(), kept_rounding=kept)
 
     @cached_property
@@ -298,7 +303,19 @@ class ContentFit(RatingFit):
             return Rounding(data.scale, *self.kept_rounding or ())
         noise = np.mean(self.gaussian.noise_sds[data.user_codes] ** 2)
         explained = max(data.values.var() - noise, 0.0)
-        return Rounding.preserving(data.scale, data.values.mean(), np.sqrt(explained), np.sqrt(noise))
+        rounding = Rounding.preserving(data.scale, data.values.mean(), np.sqrt(explained), np.sqrt(noise))
+        return rounding if self.learns_taste else dataclasses.replace(rounding, spread=0.0)
+
+    @cached_property
+    def _corrections(self) -> list[np.ndarray]:
+        """The rounding's corrections of each user's scores, and of each item's."""
+        gaussian, rounding = self.gaussian, self._rounding
+        users = rounding.center + (gaussian.own_means * gaussian.design[-1]).sum(axis=1)
+        items = (gaussian.design * gaussian.shared_mean).sum(axis=1) + gaussian.effect_means
+        return [rounding.corrections(averages, gaussian.noise_sds[-1]) for averages in (users, items)]
+
+    def _corrected(self, pairs: Pairs) -> np.ndarray:
+        return self._corrections[0][rows_of(pairs.users)] + self._corrections[1][rows_of(pairs.items)]
 
     def _noise(self, pairs: Pairs) -> np.ndarray:
         return self.gaussian.noise_sds[rows_of(pairs.users)]

@@ -10,17 +10,23 @@ from bayesrec.rating.predictive import NormalMixture, Predictive
 
 _ROUNDS = 12  # of a fixed-point iteration, which settles in fewer
 _NODES = 9  # of Gauss-Hermite quadrature, ample for a smooth mean
+_REACH = np.linspace(-3, 3, 121)  # in sds: the scores at which the rounded mean is tabulated
 _MOST_STRETCH = 1.5  # very skewed ratings would ask for any stretch at all
 
 
 @dataclass(frozen=True)
 class Rounding:
-    """A rating is ``shift + stretch * score``, plus noise times `noise_factor`, held to the scale."""
+    """A rating is ``shift + stretch * score``, plus noise times `noise_factor`, held to the scale.
+
+    `center` and `spread` are the mean and sd of all scores. Without a spread there are no `corrections`.
+    """
 
     scale: Scale
     shift: float = 0.0
     stretch: float = 1.0
     noise_factor: float = 1.0
+    center: float = 0.0
+    spread: float = 0.0
 
     @classmethod
     def preserving(cls, scale: Scale, score_mean: float, score_sd: float, noise_sd: float) -> Self:
@@ -43,7 +49,23 @@ class Rounding:
             center += score_mean - weights @ ratings.mean()
             stretch = _bounded(stretch * score_sd, weights @ (nodes * ratings.mean()))
             noise_factor = _bounded(noise_factor * noise_sd, np.sqrt(weights @ ratings.sd() ** 2))
-        return cls(scale, float(center - stretch * score_mean), stretch, noise_factor)
+        return cls(
+            scale, float(center - stretch * score_mean), stretch, noise_factor, float(score_mean), score_sd
+        )
+
+    def corrections(self, averages: np.ndarray, noise_sd: float) -> np.ndarray:
+        """Return what to add to a user's or an item's scores for their rounded mean to stay at `averages`.
+
+        The stretch is right for typical scores. Those near an end of the scale are pulled in further.
+        """
+        if not self.spread:
+            return np.zeros(len(averages))
+        scores = self.center + (self.spread + noise_sd) * _REACH
+        # A user's or an item's own average takes about half of the scores' variance.
+        variances, noise = np.full(len(scores), self.spread**2 / 2), np.full(len(scores), noise_sd)
+        means = self.predictive(scores, variances, noise).mean()
+        wanted = np.interp(averages, means, scores) - np.interp(self.center, means, scores) + self.center
+        return np.clip(wanted - averages, -noise_sd / 2, noise_sd / 2)  # an end itself is infinitely far
 
     def predictive(self, means: np.ndarray, variances: np.ndarray, noise_sds: np.ndarray) -> Predictive:
         """Return the ratings' distribution, given normal scores. All three have shape (rows,)."""
