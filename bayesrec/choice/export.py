@@ -1,5 +1,7 @@
 """A choice fit's draws, labelled for ArviZ."""
 
+from typing import Any
+
 import numpy as np
 
 from bayesrec.choice.scorer import ChoiceScorer
@@ -18,7 +20,7 @@ def weight_draws(fit: ChoiceScorer) -> tuple[np.ndarray, np.ndarray]:
     return logit.labels[logit.varies], (logit.mean[:, None] + fit.predictor.deviates[0].weights)[logit.varies]
 
 
-def shown_pairs(fit: ChoiceScorer) -> tuple[Pairs, list[str]]:
+def shown_pairs(fit: ChoiceScorer) -> tuple[Pairs, Any]:
     """Return a few users, each with their likeliest item, and labels for those pairs."""
     seen = fit.seen
     users = np.unique(np.linspace(0, len(seen.users) - 1, _SHOWN_PAIRS).astype(np.int64))
@@ -28,9 +30,7 @@ def shown_pairs(fit: ChoiceScorer) -> tuple[Pairs, list[str]]:
     return Pairs(users, items), pair_labels(names, seen.items.texts[items])
 
 
-def posterior_group(
-    fit: ChoiceScorer, pairs: Pairs, labels: list[str], all_weights: bool
-) -> dict[str, Variable]:
+def posterior_group(fit: ChoiceScorer, pairs: Pairs, labels: Any, all_weights: bool) -> dict[str, Variable]:
     """Return the draws of the pairs' probabilities, and of all the weights or of those farthest from zero."""
     require_memory(24 * len(pairs) * fit.run.total, f"Draws for {len(pairs):,} pairs", "Pass fewer pairs.")
     names, weights = weight_draws(fit)

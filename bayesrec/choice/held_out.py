@@ -31,7 +31,7 @@ def last_baskets(log: Histories, is_pick: np.ndarray) -> list[HeldOut]:
     so_far = np.cumsum(holds_pick)[log.steps]
     later = so_far[log.starts[1:][log.rows] - 1] - so_far  # baskets with picks
     n_baskets = np.bincount(log.rows, (first == np.arange(len(first))) & holds_pick[log.steps], len(log))
-    most = max(MAX_CHOICES // max(np.count_nonzero(n_baskets), 1), 1)
+    most = max(MAX_CHOICES // max(int(np.count_nonzero(n_baskets)), 1), 1)
     chosen = is_pick & (later < np.clip(n_baskets * _HIDDEN_SHARE // 1, 1, most)[log.rows])
     cuts, ends = np.unique(first[chosen]), log.starts[1:].copy()
     np.minimum.at(ends, log.rows[cuts], cuts)

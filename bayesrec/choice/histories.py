@@ -1,5 +1,6 @@
 """Rows of events, oldest first: what signals are counted from, and what they are asked about."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -141,7 +142,9 @@ def scaled(matrix: csr_array, rows: Any = None, columns: Any = None) -> csr_arra
         data = data * np.repeat(rows.astype(np.float32), np.diff(matrix.indptr))
     if columns is not None:
         data = data * columns.astype(np.float32)[matrix.indices]
-    return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    matrix = copy.copy(matrix)  # the constructor's checks would be a tenth of one list's time
+    matrix.data = data
+    return matrix
 
 
 def unit_rows(matrix: csr_array) -> csr_array:

@@ -47,8 +47,10 @@ def learnt_logits(
 ) -> tuple[Logit, Logit]:
     """Return the logit for users with a history, and the one for visitors without."""
     parts, setting = plan.held_out(events), plan.setting(terms)
+    # Each log is counted through a copy, so that what it caches is freed before the next.
     samples = [
-        sampled(part, counted([part.log], setting, signals, workers)[0], workers.cores) for part in parts
+        sampled(part, counted([replace(part.log)], setting, signals, workers)[0], workers.cores)
+        for part in parts
     ]
     log = parts[0].log if parts else plan.histories(events)
     in_first = generator(0).permutation(len(log))[log.rows] % 2 == 0

@@ -66,7 +66,7 @@ class Plan:
         if repeats is None:
             visits = len(log.items)
             if ordered:  # one item twice in a basket is no repeat
-                visits -= np.count_nonzero((np.diff(log.steps) == 0) & (np.diff(log.items) == 0))
+                visits -= int(np.sum((np.diff(log.steps) == 0) & (np.diff(log.items) == 0)))
             repeats = 1 - log.pattern.nnz / visits >= _REPEAT_SHARE
         if horizon is None and ordered and period and log.times is not None:
             start = log.now - period

@@ -109,7 +109,8 @@ class Predictor:
     def _scored(
         self, histories: Histories, refused: Callable[[int], np.ndarray], rows: np.ndarray
     ) -> dict[int, Probabilities]:
-        is_empty, scored = histories.take(rows).lengths == 0, {}
+        is_empty = histories.take(rows).lengths == 0
+        scored: dict[int, Probabilities] = {}
         for logit, deviates, own in zip(
             self.logits, self.deviates, (rows[~is_empty], rows[is_empty]), strict=True
         ):

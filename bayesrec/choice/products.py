@@ -85,9 +85,16 @@ def top_pairs(
     starts, order = by_item
     n = len(starts) - 1
     # What a pair reads of an event lies together, since events are visited in no order.
-    partners = np.stack([items, np.asarray(weights[1], np.float32).view(np.int32), *baskets], 1, dtype=np.int32)
+    partners = np.stack(
+        [items, np.asarray(weights[1], np.float32).view(np.int32), *baskets], 1, dtype=np.int32
+    )
     own = order, windows[0][order], windows[1][order], np.asarray(weights[0], np.float32)[order]
-    arrays = *(np.asarray(part, np.int32) for part in own[:3]), own[3], partners, by_distance.astype(np.float32)
+    arrays = (
+        *(np.asarray(part, np.int32) for part in own[:3]),
+        own[3],
+        partners,
+        by_distance.astype(np.float32),
+    )
     return _assembled(lambda rows, *out: _top_pairs(rows.start, starts, *arrays, *out), (n, n), size)
 
 
@@ -246,8 +253,8 @@ def _top_pairs(
         item, count = first_item + row, np.uint64(0)
         for at in range(starts[item], starts[item + 1]):
             ahead = min(at + 4, len(order) - 1)
-            for position in range(lows[ahead], min(highs[ahead] + 3, lows[ahead] + 28), 4):
-                prefetch(lines, 4 * position)
+            for line in range(lows[ahead], min(highs[ahead] + 3, lows[ahead] + 28), 4):
+                prefetch(lines, 4 * line)
             event, position, high, stride = order[at], np.int64(lows[at]), highs[at], 1
             if high - position > _MAX_PARTNERS:
                 stride += (high - position) // _MAX_PARTNERS

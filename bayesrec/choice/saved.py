@@ -57,7 +57,8 @@ def saved_plan(snapshot: Snapshot) -> Plan:
         return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
 
     plan = hashable(snapshot.header[_GROUP]["plan"])
-    return Plan(**plan | {"worth": Worth(**hashable(plan["worth"]))})
+    plan["worth"] = Worth(**hashable(plan["worth"]))
+    return Plan(**plan)
 
 
 def saved_predictor(snapshot: Snapshot) -> Predictor:
@@ -69,9 +70,9 @@ def saved_predictor(snapshot: Snapshot) -> Predictor:
     parts: dict[str, dict[str, Any]] = {name: {} for name in (*header["signals"], "setting")}
     for number, (part, name, shape) in enumerate(header["layout"]):
         if f"array_{number}" in arrays:
-            value = np.require(arrays[f"array_{number}"].reshape(shape), requirements="AW")
+            value = np.require(arrays[f"array_{number}"].reshape(shape), requirements=["A", "W"])
         else:
-            pieces = (np.require(arrays[f"{piece}_{number}"], requirements="AW") for piece in _SPARSE)
+            pieces = (np.require(arrays[f"{piece}_{number}"], requirements=["A", "W"]) for piece in _SPARSE)
             value = csr_array(tuple(pieces), shape=tuple(shape))
             value.check_format(full_check=True)
         parts.setdefault(part, {})[name] = value

@@ -16,7 +16,7 @@ from bayesrec.ranking.recommender import Recommender
 from bayesrec.ranking.scorer import ALL_DRAWS, Block, Grid
 from bayesrec.ranking.seen import Seen
 
-_RIVALS = 1024  # beyond so many likelier items, one hardly ever overtakes a listed item in a draw
+_RIVALS = 512  # beyond so many likelier items, one hardly ever overtakes a listed item in a draw
 
 
 def likeliest(chances: np.ndarray, eligible: np.ndarray, n: int) -> np.ndarray:

@@ -48,7 +48,8 @@ def check_promises(fit: ChoiceFit, test: Any, n: int = 10, groups: int = 5, **op
     if not isinstance(fit, ChoiceFit):
         raise InputError(f"check_promises needs the fit of a ChoiceModel, not {type(fit).__name__}.")
     groups = require_count("groups", groups)
-    return pick_scores(fit, test, n, **{"baselines": False} | options).promises(groups)
+    options.setdefault("baselines", False)
+    return pick_scores(fit, test, n, **options).promises(groups)
 
 
 def default_split(model: ChoiceModel) -> str | None:

@@ -1,9 +1,8 @@
 """What a fit scored, rating by rating and list by list, and the table that sums it up."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -53,8 +52,7 @@ class Scores:
 
     def table(self) -> pd.DataFrame:
         """Return a row per metric."""
-        sections: list[tuple[ScoreColumns, Callable[..., dict[str, Estimate]], str]]
-        sections = [(self.ratings, rating_metrics, "mean_baseline")]
+        sections: list[tuple[ScoreColumns, Any, str]] = [(self.ratings, rating_metrics, "mean_baseline")]
         if self.lists is not None:
             sections.append((self.lists, list_metrics, "popularity_baseline"))
         for by, part in self.questions.items():

@@ -47,7 +47,8 @@ class Column(NamedTuple):
     prior: float | None = 0.0
 
 
-class Signal(NamedTuple):
+@dataclass(frozen=True)
+class Signal:
     """A way to `count` a log, and to read `columns` from the result.
 
     Attributes
