@@ -186,7 +186,7 @@ class ContentFit(RatingFit):
                 rated_pairs, chosen, plain.reshape(len(chosen), -1)[:, rated].T, every, values
             )
             grid.reshape(len(chosen), -1)[:, rated] = given.T - scale.low
-            grid += self._corrections[1][rows_of(items)].astype(np.float32)
+            grid += self._corrections[rows_of(items)].astype(np.float32)
             return grid if scale.levels else grid.clip(0, scale.high - scale.low)
 
         return scores
@@ -307,15 +307,14 @@ class ContentFit(RatingFit):
         return rounding if self.learns_taste else dataclasses.replace(rounding, spread=0.0)
 
     @cached_property
-    def _corrections(self) -> list[np.ndarray]:
-        """The rounding's corrections of each user's scores, and of each item's."""
-        gaussian, rounding = self.gaussian, self._rounding
-        users = rounding.center + (gaussian.own_means * gaussian.design[-1]).sum(axis=1)
-        items = (gaussian.design * gaussian.shared_mean).sum(axis=1) + gaussian.effect_means
-        return [rounding.corrections(averages, gaussian.noise_sds[-1]) for averages in (users, items)]
+    def _corrections(self) -> np.ndarray:
+        """The rounding's correction of each item's scores."""
+        gaussian = self.gaussian
+        averages = (gaussian.design * gaussian.shared_mean).sum(axis=1) + gaussian.effect_means
+        return self._rounding.corrections(averages, gaussian.noise_sds[-1])
 
     def _corrected(self, pairs: Pairs) -> np.ndarray:
-        return self._corrections[0][rows_of(pairs.users)] + self._corrections[1][rows_of(pairs.items)]
+        return self._corrections[rows_of(pairs.items)]
 
     def _noise(self, pairs: Pairs) -> np.ndarray:
         return self.gaussian.noise_sds[rows_of(pairs.users)]

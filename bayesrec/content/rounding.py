@@ -54,17 +54,17 @@ class Rounding:
         )
 
     def corrections(self, averages: np.ndarray, noise_sd: float) -> np.ndarray:
-        """Return what to add to a user's or an item's scores for their rounded mean to stay at `averages`.
+        """Return what to add to an item's scores for their rounded mean to stay at `averages`.
 
         The stretch is right for typical scores. Those near an end of the scale are pulled in further.
         """
         if not self.spread:
             return np.zeros(len(averages))
         scores = self.center + (self.spread + noise_sd) * _REACH
-        # A user's or an item's own average takes about half of the scores' variance.
+        # The items' averages take about half of the scores' variance.
         variances, noise = np.full(len(scores), self.spread**2 / 2), np.full(len(scores), noise_sd)
         means = self.predictive(scores, variances, noise).mean()
-        wanted = np.interp(averages, means, scores) - np.interp(self.center, means, scores) + self.center
+        wanted = np.interp(averages, means, scores)
         return np.clip(wanted - averages, -noise_sd / 2, noise_sd / 2)  # an end itself is infinitely far
 
     def predictive(self, means: np.ndarray, variances: np.ndarray, noise_sds: np.ndarray) -> Predictive:
