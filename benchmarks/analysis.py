@@ -110,10 +110,11 @@ def coat() -> pd.DataFrame:
 
 
 def drift() -> pd.DataFrame:
-    """Score known users' later ratings, by the days since the training data end."""
+    """Score known users' later ratings, by the days since their last one in training."""
     train, test = br.read_ratings(DATA / "ml-100k/u.data").split(0.2, by="time")
     test = test.take(train.users.codes(test.users.labels[test.user_codes]) >= 0)
-    periods, rows = np.searchsorted([7, 30], (test.times - train.times.max()) / 86_400), {}
+    latest = train.to_frame().groupby("user")["time"].max()[test.to_frame()["user"]].to_numpy()
+    periods, rows = np.searchsorted([7, 30], (test.times - latest) / 86_400), {}
     for wanted in (False, True):
         fit = fitted(train, br.MatrixFactorization(drift=wanted))
         for number, name in enumerate(["first week", "rest of the month", "after"]):

@@ -27,6 +27,11 @@ def twin(design: Design, parts: Sequence[Any]) -> pm.Model:
         order = np.argsort(design.rows)
         scores: Any = sum(term.twin(design) for term in reversed(terms))
         likelihood.twin(design, scores[order], design.user_of[order])
+        if ratings.weights is not None:  # the observed ratings count once already
+            observed = model["rating"]
+            pm.Potential(
+                "weights", ((ratings.weights - 1) * pm.logp(observed, model.rvs_to_values[observed])).sum()
+            )
     return model
 
 

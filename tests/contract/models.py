@@ -1,6 +1,6 @@
 """Every recommender. A new one adds a line: a function from ratings and fit keywords to a fit."""
 
-from functools import cache
+from functools import cache, partial
 
 import pandas as pd
 
@@ -50,6 +50,7 @@ FITTERS = {
     "factor": short(br.MatrixFactorization(rank=4)),
     "factor_gaussian": short(br.MatrixFactorization(rank=9, likelihood="gaussian")),
     "factor_plain": short(br.MatrixFactorization(rank=9, likelihood="gaussian", user_noise=False)),
+    "factor_compact": partial(short(br.MatrixFactorization(rank=4)), compact=True),
     "factor_textbook": short(br.MatrixFactorization.textbook(rank=2)),
     "naive_bayes": lambda ratings, **options: br.NaiveBayesCF().fit(ratings, **{"draws": 40, **options}),
     "naive_bayes_textbook": lambda ratings, **options: br.NaiveBayesCF.textbook().fit(ratings, **options),

@@ -66,7 +66,7 @@ def test_predictive_checks_and_loo(name, tmp_path):
     fit.save(tmp_path / "fit.nc")
     for tree in (fit.to_arviz(), az.from_netcdf(tmp_path / "fit.nc")):
         az.plot_ppc_rootogram(tree, backend="matplotlib")
-        if fit.has_pointwise_likelihood:
+        if fit.has_pointwise_likelihood and fit.has_joint_draws:
             assert az.loo(tree).elpd < 0
 
 

@@ -30,6 +30,12 @@ def test_lists_on_workers_equal_the_local_ones(local, client, monkeypatch):
     assert local.recommend(n=3, client=client).equals(local.recommend(n=3))
 
 
+def test_a_worker_with_another_version_is_refused(local, client, monkeypatch):
+    monkeypatch.setattr("bayesrec.runtime.workers.__version__", "0.0.1")
+    with pytest.raises(br.InputError, match=f"a Dask worker has {br.__version__}"):
+        local.recommend(client=client)
+
+
 def test_chains_survive_a_worker_killed_midway(local, client, tmp_path):
     class Assassin(WorkerPlugin):
         def transition(self, key, start, finish, **_):

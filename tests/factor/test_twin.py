@@ -14,6 +14,7 @@ MODELS = {
     "plain": PLAIN,
     "gaussian": br.MatrixFactorization(rank=2, likelihood="gaussian", pattern_rank=2),
     "ordinal": br.MatrixFactorization(rank=2, pattern_rank=2),
+    "with extras": br.MatrixFactorization(rank=2, user_noise=False, pattern_rank=0, day_effect=False),
     "textbook": br.MatrixFactorization.textbook(rank=2, penalty=2),
 }
 
@@ -32,18 +33,33 @@ def nuts(model, draws):
     )
 
 
+def sampled(fit, pairs):
+    """Return the posterior without missed taste, whose noise would hide a difference between samplers."""
+    posterior = fit.to_arviz(pairs).posterior.to_dataset()
+    posterior["expected_rating"][:] = fit.chain_draws(fit.coded(pairs)).T.reshape(
+        posterior["expected_rating"].shape
+    )
+    return posterior
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_gibbs_and_nuts_agree_within_monte_carlo_error(name, ratings):
     model, features = MODELS[name], {}
     if name in ("gaussian", "ordinal"):
         features["item_features"] = pd.DataFrame({"length": np.arange(8.0) % 3})
+    if name == "with extras":
+        rows = np.arange(len(ratings))
+        extras = {"device": np.array(list("abc"))[rows % 3], "price": rows % 5.0, "w": 1.0 + rows % 2}
+        frame = ratings.to_frame().assign(**extras, at_random=rows % 4 == 0)
+        ratings = br.Ratings.from_frame(frame, context=["device", "price"], weight="w", assigned="at_random")
     trace = nuts(model.to_pymc(ratings, **features), 1500)
     fits = (
         model.from_arviz(trace, ratings, **features),
         model.fit(ratings, draws=1500, thin=4, random_seed=0, **features),
     )
     assert all(
-        [term.layers for term in fit.terms[:-1]] == [("drift", "day", "sitting")] * len(features)
+        [term.layers for term in fit.terms if term.name == "time"]
+        == [("drift", "day", "sitting")] * len(features)
         for fit in fits
     )
     pairs = pd.concat(
@@ -52,7 +68,7 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(name, ratings):
             pd.MultiIndex.from_product([[0, 4, 8, 99], range(8)], names=["user", "item"]).to_frame(),
         ]
     )
-    first, second = (fit.to_arviz(pairs).posterior.to_dataset() for fit in fits)
+    first, second = (sampled(fit, pairs) for fit in fits)
     for method, statistic in (("mean", xr.Dataset.mean), ("sd", xr.Dataset.std)):
         error = np.hypot(az.mcse(first, method=method), az.mcse(second, method=method))
         z = (
@@ -83,7 +99,7 @@ def test_an_edited_twin_becomes_an_ordinary_fit(edited, ratings, tmp_path):
     score = (at["user_factors"] * at["item_factors"]).sum("factor") + at["user_bias"] + at["item_bias"]
     wanted = np.clip(ratings.values.mean() + ratings.values.std() * score, 1, 4)
     np.testing.assert_allclose(
-        fit.to_arviz(pd.DataFrame({"user": [2], "item": [5]})).posterior["expected_rating"][..., 0],
+        sampled(fit, pd.DataFrame({"user": [2], "item": [5]}))["expected_rating"][..., 0],
         wanted,
         atol=1e-5,
     )
@@ -95,13 +111,18 @@ def test_an_edited_twin_becomes_an_ordinary_fit(edited, ratings, tmp_path):
 def test_a_trace_without_amplitudes_or_sittings_is_read_as_a_model_without_them(ratings):
     model = MODELS["gaussian"]
     prior = pm.sample_prior_predictive(20, model.to_pymc(ratings), random_seed=0).prior.to_dataset()
-    own = prior.drop_vars(["amplitude", "sitting_effect", "sitting_sd", "style_mean", "style_precision"])
+    own = prior.drop_vars(
+        ["amplitude", "drift_effect", "sitting_effect", "sitting_sd", "style_mean", "style_precision"]
+    )
     fit = model.from_arviz(xr.DataTree.from_dict({"posterior": own}), ratings)
     at = own.sel(user=2, item=5)
     score = (at["user_factors"] * at["item_factors"]).sum("factor") + at["user_bias"] + at["item_bias"]
-    found = fit.to_arviz(pd.DataFrame({"user": [2], "item": [5]})).posterior
+    found = sampled(fit, pd.DataFrame({"user": [2], "item": [5]}))
     wanted = np.clip(ratings.values.mean() + ratings.values.std() * score, 1, 4)
     np.testing.assert_allclose(found["expected_rating"][..., 0], wanted, atol=1e-5)
+    np.testing.assert_allclose(
+        fit.taste.shares, fit.taste.unexplained * own["missed_taste_share"][0], rtol=1e-5
+    )
     assert "day_sd" in found
     assert "sitting_sd" not in found
 
