@@ -82,10 +82,8 @@ def top(
     source = _offering(
         "top_items" if item is None else "top_users", Source.opened(file, reading, modelling, running)
     )
-    names, interval = (
-        inputs.titles_in(titles, reading.encoding, reading.id_column),
-        dataclasses.asdict(intervals),
-    )
+    names = inputs.titles_in(titles, reading.encoding, reading.id_column)
+    interval = dataclasses.asdict(intervals)
     with source.fitted() as (fit, _, _):
         if item is None:
             table = inputs.with_titles(fit.top_items(n, **interval), names)

@@ -44,10 +44,8 @@ class Source:
             return cls(
                 fit.events if hasattr(fit, "events") else fit.ratings, fit, fit.model, {}, running.scheduler
             )
-        name, data = (
-            modelling.model or ("choice" if logs.given_options(reading, for_events=True) else None),
-            None,
-        )
+        name = modelling.model or ("choice" if logs.given_options(reading, for_events=True) else None)
+        data = None
         if name is None:
             try:
                 data = inputs.ratings_in(path, reading)

@@ -84,10 +84,8 @@ def _rounds(events: Events, at: Any, k: int) -> np.ndarray:
         return np.where(is_first, np.inf, events.baskets[ends] - events.baskets)
     if events.times is None or not events.span:
         raise InputError(Keyword("at", at), " needs events with a time. Leave it out.")
-    times, period = (
-        np.nan_to_num(events.times, nan=-np.inf),
-        usual_period(events) if at is None else period_seconds(at),
-    )
+    times = np.nan_to_num(events.times, nan=-np.inf)
+    period = usual_period(events) if at is None else period_seconds(at)
     if not np.isnan(period):  # type: ignore[arg-type]
         return np.floor((times.max() - times) / period)
     date = (

@@ -65,10 +65,8 @@ def _average_scores(fit: FactorPosterior, name: str, codes: np.ndarray, draws: n
         rows, others = own.take(codes, draws[part]), other.take(sample, draws[part])
         mean = others.mean(axis=1, keepdims=True)
         found[0, part] = (rows[:, :, :-1] @ mean[:, :, :-1].mT)[:, :, 0] + rows[:, :, -1] + mean[:, :, -1]
-        others, factors = (
-            (others - mean)[:, :, :-1],
-            rows[:, :, :-1] - rows[:, :, :-1].mean(axis=1, keepdims=True),
-        )
+        others = (others - mean)[:, :, :-1]
+        factors = rows[:, :, :-1] - rows[:, :, :-1].mean(axis=1, keepdims=True)
         found[1, part] = np.einsum("dik,dik->di", factors @ (others.mT @ others / len(sample)), factors)
     return found
 
@@ -184,10 +182,8 @@ def _leave_one_out(fit: FactorPosterior, pair: Pairs, rows: np.ndarray) -> np.nd
         for step in (-4 * _STEP, 0.0, 4 * _STEP)
     )
     weights = 1.0 if data.weights is None else data.weights[rows]
-    slopes, curvatures = (
-        weights * (above - below) / (8 * _STEP),
-        weights * np.maximum(2 * at - above - below, 0) / (4 * _STEP) ** 2,
-    )
+    slopes = weights * (above - below) / (8 * _STEP)
+    curvatures = weights * np.maximum(2 * at - above - below, 0) / (4 * _STEP) ** 2
     regressors = fit.items.take(np.r_[own.items, pair.items], draws).astype(np.float64)
     regressors[:, :, -1] = 1
     rated, prior = regressors[:, :-1], fit.users.precisions[draws].astype(np.float64)
@@ -237,10 +233,8 @@ def item_average_draws(fit: FactorPosterior, items: np.ndarray) -> np.ndarray:
     latent.scores[:] -= unknown
     latent.scores[:, : len(draws)] += (levels - levels.mean(axis=1, keepdims=True) + typical).T
 
-    knots, widest = (
-        np.linspace(means.min() - _STEP, means.max() + _STEP, _TABLE_MEANS),
-        variances.mean() + 1e-6,
-    )
+    knots = np.linspace(means.min() - _STEP, means.max() + _STEP, _TABLE_MEANS)
+    widest = variances.mean() + 1e-6
     tables = [
         [
             fit.likelihood.expected_draws(

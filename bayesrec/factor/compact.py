@@ -161,12 +161,10 @@ class _Population:
     """The moments of a population's rows, and a few draws of its prior."""
 
     def __init__(self, n_rows: int, size: int, run: Run, *keys: np.uint64) -> None:
-        self.codes, self.moments, self.run, self.keys = (
-            np.arange(n_rows),
-            Moments(n_rows, size),
-            run,
-            np.array(keys),
-        )
+        self.codes = np.arange(n_rows)
+        self.moments = Moments(n_rows, size)
+        self.run = run
+        self.keys = np.array(keys)
         self.shared: list[tuple[np.ndarray, np.ndarray]] = []
         self.coefficient_sum: Any = 0.0
 
@@ -201,10 +199,8 @@ class _Times:
 
     def __init__(self, term: TimeEffects, user_key: np.uint64, keys: list[np.uint64]) -> None:
         self.rows, self.keys, self.parents, self.moments = {}, {}, {}, {}
-        self.streams, above = (
-            {name: np.array([user_key, key]) for name, key in zip(term.fitted, keys, strict=False)},
-            None,
-        )
+        self.streams = {name: np.array([user_key, key]) for name, key in zip(term.fitted, keys, strict=False)}
+        above = None
         for name, layer in term.fitted.items():
             rows = np.flatnonzero(layer.keys & UNDATED == 0)
             self.rows[name] = rows = rows[np.argsort(layer.keys[rows], kind="stable")]
@@ -228,10 +224,8 @@ class _Times:
     def finished(self, term: TimeEffects, sds: dict[str, np.ndarray]) -> TimeEffects:
         fitted, above = {}, None
         for name, moments in self.moments.items():
-            biases, bias_sds = (
-                moments.means[:, 1:].copy(),
-                np.sqrt(moments.squares[:, 2:] / max(moments.count - 1, 1)),
-            )
+            biases = moments.means[:, 1:].copy()
+            bias_sds = np.sqrt(moments.squares[:, 2:] / max(moments.count - 1, 1))
             level = moments.normals(1, self.keys[name] >> 32, self.streams[name])
             means, loadings, roots = (
                 (biases, bias_sds, 0.0) if above is None else (each[self.parents[name]] for each in above)

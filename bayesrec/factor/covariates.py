@@ -168,10 +168,8 @@ class Covariates:
     def of_rows(self, kept: np.ndarray) -> Self:
         """Return the covariates of the rows `kept` (sorted) alone. A lost donor's neighbour stands in."""
         kept, lines = kept[kept < len(self.was_rated)], (self.line_codes < 0) | np.isin(self.line_codes, kept)
-        rated, codes = (
-            self.rated[lines],
-            np.where(self.line_codes < 0, -1, np.searchsorted(kept, self.line_codes))[lines],
-        )
+        rated = self.rated[lines]
+        codes = np.where(self.line_codes < 0, -1, np.searchsorted(kept, self.line_codes))[lines]
         if not lines.any():
             rated, codes = self.rated.mean(axis=0, keepdims=True), np.array([-1])
         donors = np.maximum(lines.cumsum()[self.donors] - 1, 0)

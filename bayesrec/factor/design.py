@@ -174,10 +174,8 @@ class Design:
     def regressions(self) -> dict[str, Regressions]:
         """What each side's free rows are regressed on."""
         n_users, n_items = (len(side.codes) * self.n_copies for side in (self.users, self.items))
-        starts, positions = (
-            self.starts[: self.users.n_free * self.n_copies + 1],
-            np.arange(len(self), dtype=np.int32),
-        )
+        starts = self.starts[: self.users.n_free * self.n_copies + 1]
+        positions = np.arange(len(self), dtype=np.int32)
         found = {"users": self._regressions(starts, self.item_of, positions, n_items)}
         if self.items.n_free:
             starts, positions = group_rows(self.item_of, n_items)

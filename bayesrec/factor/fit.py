@@ -106,10 +106,8 @@ class FactorFit(FactorPosterior):
         if not prior:
             return super().to_arviz(pairs, log_likelihood, predictive=predictive)
         rated = pairs is None or isinstance(pairs, Ratings) or "rating" in getattr(pairs, "columns", ())
-        tree, random = (
-            super().to_arviz(pairs, rated, predictive=predictive),
-            generator(self.run.seed, _PRIOR_STREAM),
-        )
+        tree = super().to_arviz(pairs, rated, predictive=predictive)
+        random = generator(self.run.seed, _PRIOR_STREAM)
         parts = [part.with_prior_draws(self.run, random) for part in self.parts]
         unfitted = replace(self.with_parts(parts), recorded={}, taste_given_rating=False)
         return analysis.with_priors(tree, unfitted.to_arviz(pairs, pairs is None), self)
@@ -196,10 +194,8 @@ class FactorFit(FactorPosterior):
     @classmethod
     def restored_fields(cls, snapshot: Snapshot, model: Any) -> dict[str, Any]:
         """Return the training data and every draw."""
-        run, kinds = (
-            Run(**snapshot.header["manifest"]["run"]),
-            {kind.__name__: kind for kind in model.part_classes()},
-        )
+        run = Run(**snapshot.header["manifest"]["run"])
+        kinds = {kind.__name__: kind for kind in model.part_classes()}
         parts = [kinds[part.pop("kind")].restored(snapshot, run, **part) for part in snapshot.header["parts"]]
         if hasattr(model, "priors"):
             parts = [

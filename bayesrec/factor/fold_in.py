@@ -28,10 +28,8 @@ def plan_update(
 
     An item with n ratings is redrawn once sqrt(n) / 2 are pending, which could move it by a posterior sd.
     """
-    users, news = (
-        np.zeros(merged.n_users, bool),
-        np.bincount(merged.item_codes[-len(new) :], minlength=merged.n_items),
-    )
+    users = np.zeros(merged.n_users, bool)
+    news = np.bincount(merged.item_codes[-len(new) :], minlength=merged.n_items)
     users[merged.user_codes[-len(new) :]] = True
     news[: len(pending) if pending is not None else 0] += 0 if pending is None else pending
     items = np.ones(merged.n_items, bool)
@@ -66,10 +64,8 @@ def folded_in(
                 kept.append([step.redrawn() for step in chain.steps])
         return kept
 
-    cells, count = (
-        len(design) + (len(design.users.codes) + len(design.items.codes)) * size,
-        run.total // n_kept,
-    )
+    cells = len(design) + (len(design.users.codes) + len(design.items.codes)) * size
+    count = run.total // n_kept
     tasks = batches(count, min(_CELLS // cells, count if is_compact else -(-count // 2)))
     found = [steps for kept in parallel_map(redraw, None, tasks, cores=cores) for steps in kept]
     return [

@@ -22,11 +22,9 @@ def similar_items(
     fit: Scorer, embeddings: PopulationDraws, item: Any, n: int, offered: Eligibility, interval: Interval
 ) -> pd.DataFrame:
     """Return the table of `FactorFit.similar_items`."""
-    (codes, labels), n, draws = (
-        distinct_ids(fit.seen.items, item),
-        require_count("n", n),
-        np.arange(fit.run.total),
-    )
+    codes, labels = distinct_ids(fit.seen.items, item)
+    n = require_count("n", n)
+    draws = np.arange(fit.run.total)
     if (codes < 0).any():
         raise InputError(
             f"The item {labels.tolist()[codes.argmin()]!r} is not in this fit, so nothing is like it."

@@ -13,10 +13,8 @@ def chart(
 ) -> pd.DataFrame:
     """Return the `n` best of `labels` by `expected`, with the uncertainty of `draws` (labels, draws)."""
     best = np.argsort(-expected, kind="stable")[: require_count("n", n)]
-    scores, ranks = (
-        np.ascontiguousarray(draws.T[:, None], np.float32),
-        np.empty((draws.shape[1], len(best)), np.int32),
-    )
+    scores = np.ascontiguousarray(draws.T[:, None], np.float32)
+    ranks = np.empty((draws.shape[1], len(best)), np.int32)
     if len(best):
         count_ranks(
             scores,

@@ -104,10 +104,8 @@ class Recommender(Scorer):
         if history is not None and users is not None:
             raise InputError("Pass ", Keyword("users"), " or ", Keyword("history"), ", not both.")
         fit, users = (self, users) if history is None else self.with_visitor(history)
-        interval, eligibility = (
-            Interval(ci_prob, ci_kind),
-            fit.eligibility(candidates, exclude, include_rated),
-        )
+        interval = Interval(ci_prob, ci_kind)
+        eligibility = fit.eligibility(candidates, exclude, include_rated)
         n = min(require_count("n", n), max(len(eligibility.items), 1))
         seed = self.run.seed if random_seed is None else resolve_seed(random_seed)
         visit = None if history is None else (self, history)

@@ -45,10 +45,8 @@ class Seen:
     def cells_of(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows and columns of the seen cells in a grid of `users` by `items`."""
         own, order = [self.items_of(user) for user in users], np.argsort(items, kind="stable")
-        rows, codes = (
-            np.arange(len(users)).repeat([len(each) for each in own]),
-            np.concatenate([self.item_codes[:0], *own]),
-        )
+        rows = np.arange(len(users)).repeat([len(each) for each in own])
+        codes = np.concatenate([self.item_codes[:0], *own])
         if len(items) == 0:
             return rows[:0], rows[:0]
         columns = order[np.searchsorted(items[order], codes).clip(max=len(items) - 1)]

@@ -197,10 +197,8 @@ def model(fit: Recommender) -> Markup:
 def _histogram(ratings: Ratings) -> Markup:
     scale = ratings.scale
     if scale.levels is not None and len(scale.levels) <= _MAX_BARS:
-        marks, counts = (
-            np.array(scale.levels),
-            np.bincount(scale.codes(ratings.values), None, len(scale.levels)),
-        )
+        marks = np.array(scale.levels)
+        counts = np.bincount(scale.codes(ratings.values), None, len(scale.levels))
     else:
         counts, edges = np.histogram(ratings.values, 10)
         marks = (edges[:-1] + edges[1:]) / 2

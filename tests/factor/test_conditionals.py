@@ -149,10 +149,8 @@ def test_scores(rank):
 
 
 def test_latent_ratings_are_truncated_normals_even_far_out():
-    likelihood, levels = (
-        Ordinal(n_levels=4, user_noise=True, anchor=1, center=0.2),
-        np.array([0, 1, 2, 3, 0, 3, 1, 2, 2]),
-    )
+    likelihood = Ordinal(n_levels=4, user_noise=True, anchor=1, center=0.2)
+    levels = np.array([0, 1, 2, 3, 0, 3, 1, 2, 2])
     means, response = np.array([0.0, 0.3, -1, 1, 6, -6, 5, -4, 0.5]), np.log([0.7, 1.1, 0.8])
     layout, latent = copies_of(9), tiled(np.zeros(9))
     arguments = (layout.starts, tiled(levels), tiled(means), NOTHING, likelihood.anchor, likelihood.center)

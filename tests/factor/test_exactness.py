@@ -126,10 +126,8 @@ class Simulation:
             own, coefficients, precision, shrinkage = (
                 state[f"{name}_{part}"] for part in ("rows", "coefficients", "precision", "shrinkage")
             )
-            residuals, scaled = (
-                own - covariates.rated @ coefficients,
-                coefficients * np.sqrt(shrinkage)[:, None],
-            )
+            residuals = own - covariates.rated @ coefficients
+            scaled = coefficients * np.sqrt(shrinkage)[:, None]
             found[f"{name} residuals"] = (residuals @ precision * residuals).mean()
             found[f"{name} coefficients"] = (scaled @ precision * scaled).mean()
             found[f"{name} factor precision"] = np.log(precision[:-1, :-1].trace())
@@ -139,10 +137,8 @@ class Simulation:
         if self.likelihood.user_noise:
             residuals, precision = rows - state["responses_coefficients"], state["responses_precision"]
             found["response residuals"] = (residuals @ precision * residuals).mean()
-            found["noise spread"], found["stretch spread"] = (
-                np.log(precision[-1, -1]),
-                np.log(precision[:-1, :-1].sum()),
-            )
+            found["noise spread"] = np.log(precision[-1, -1])
+            found["stretch spread"] = np.log(precision[:-1, :-1].sum())
             found["mean noise"], found["mean stretch"] = state["responses_coefficients"][0, [-1, 0]]
         for name in self.groups:
             found[f"{name} sd"] = np.log(sd := state[f"{name}_sd"][0])

@@ -196,11 +196,9 @@ def test_useless_features_do_no_harm(simulated, fit):
 
 
 def test_probabilities_are_the_ordered_probit_of_the_stored_draws(fit):
-    user, item, sizes = (
-        fit.users.rows.stored[:, 5],
-        fit.items.rows.stored[:, 7],
-        np.exp(fit.likelihood.responses.rows.stored[:, 5]),
-    )
+    user = fit.users.rows.stored[:, 5]
+    item = fit.items.rows.stored[:, 7]
+    sizes = np.exp(fit.likelihood.responses.rows.stored[:, 5])
     score = (user[:, :-1] * item[:, :-1]).sum(axis=1) + user[:, -1] + item[:, -1]
     cutpoints = np.c_[np.zeros(len(sizes)), sizes[:, :-1].cumsum(axis=1)]
     cutpoints += fit.likelihood.center - cutpoints[:, [fit.likelihood.anchor]]

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import bayesrec as br
@@ -21,6 +22,8 @@ def answers(fit):
         tables = [fit.predict(DAYS)]
     elif isinstance(fit.model, br.InterestProfiles):
         tables = [fit.predict(PAIRS), fit.recommend("007", 2), fit.events[["user", "item"]].assign(rating=1)]
+    elif isinstance(fit.model, br.ChoiceModel):
+        tables = [fit.predict(PAIRS), fit.recommend("007", 2)]
     else:
         tables = [fit.predict(PAIRS), fit.recommend("007", 2), fit.ratings.to_frame()]
     return [json.loads(table.to_json(orient="records")) for table in tables]
@@ -50,6 +53,12 @@ def fits():
     features = {"item_features": pd.DataFrame({"length": [1.0, 2, 4, 3, 1, 2, 5], "kind": list("aabbaba")})}
     run, labels = {"draws": 4, "chains": 2, "random_seed": 0}, ["tea", "tea", "hike", "hike"]
     events = pd.DataFrame({"user": ["007", "007", "用户"], "item": [1, 2, 3]})
+    yield "choice", br.ChoiceModel().fit(frame.drop(columns="rating"), **run)
+    extras = frame.assign(
+        device=np.resize(["tv", "phone"], 20), w=np.resize([1, 2], 20), drawn=frame.index < 6
+    )
+    rich = br.Ratings.from_frame(extras, context=["device"], weight="w", assigned="drawn")
+    yield "factor-compact", br.MatrixFactorization(2).fit(rich, compact=True, **run)
     for form, suffix in ((lambda kind: kind(), ""), (lambda kind: kind.textbook(), "-textbook")):
         factor = br.MatrixFactorization.textbook(2) if suffix else br.MatrixFactorization(2)
         yield f"factor{suffix}", factor.fit(frame, **run, **({} if suffix else features)).update(newcomer)

@@ -106,10 +106,8 @@ class Likelihood(Part):
         """
         users, found = np.flatnonzero(self.responses.covariates.was_rated), []
         for part in batches(len(draws), CELLS // (len(users) * len(self.labels))):
-            rows, means = (
-                self.responses.take(users, draws[part]),
-                self.responses.coefficients[draws[part], 0].astype(float),
-            )
+            rows = self.responses.take(users, draws[part])
+            means = self.responses.coefficients[draws[part], 0].astype(float)
             units = np.log(self.rating_units(np.exp(rows), ratings, users), dtype=np.float64)
             noises, contrast = units + rows[:, :, -1], self.noise_contrast(means)[:, :, None]
             offsets = ((rows - means[:, None]) @ contrast)[:, :, 0]
@@ -141,10 +139,8 @@ class Likelihood(Part):
     def log_prior(self) -> Arrays:
         """Return the log prior of the population's mean and precision."""
         size, (centers, sds) = self.n_personal, self.mean_prior()[:, : self.n_personal]
-        means, precisions = (
-            self.responses.coefficients[:, 0, :size],
-            self.responses.precisions[:, :size, :size],
-        )
+        means = self.responses.coefficients[:, 0, :size]
+        precisions = self.responses.precisions[:, :size, :size]
         found = {"style_mean": -0.5 * (((means - centers) / sds) ** 2).sum(axis=1)}
         found["style_precision"] = self.priors.wishart_log_density(
             np.full(size, self.priors.style_sd**2), precisions
@@ -279,10 +275,8 @@ class ResponseStep(Step):
             length = len(likelihood.labels)
             personal = np.arange(length) < size
             self.rows = np.float32(initial + sd * personal * chain.random.standard_normal((n_users, length)))
-            self.means, self.precisions = (
-                np.atleast_2d(initial).mean(axis=0)[None, None],
-                np.diag(np.where(personal, sd**-2, FIXED))[None],
-            )
+            self.means = np.atleast_2d(initial).mean(axis=0)[None, None]
+            self.precisions = np.diag(np.where(personal, sd**-2, FIXED))[None]
         else:
             stored = likelihood.responses
             self.rows = stored.side_by_side(design.users.codes, chain.draws)
@@ -351,12 +345,10 @@ class ResponseStep(Step):
 
     def draw(self) -> None:
         """Draw the population's precision and mean, and bring the users' weights up to date."""
-        chain, priors, size, count = (
-            self.chain,
-            self.likelihood.priors,
-            self.likelihood.n_personal,
-            len(self.rows),
-        )
+        chain = self.chain
+        priors = self.likelihood.priors
+        size = self.likelihood.n_personal
+        count = len(self.rows)
         if chain.learns and size:
             mean = self.means[0, 0, :size]
             deviations = self.rows[:, :size] - mean

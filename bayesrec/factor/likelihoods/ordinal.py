@@ -73,10 +73,8 @@ class Ordinal(Likelihood):
 
     def forecast(self, latent: Latent, scale: Scale, by_draw: np.ndarray = _NOTHING) -> Forecast:
         """Return expected ratings, their draws and the predictive. This uses up the scores."""
-        cutpoints, levels = (
-            self.center + self.gap_signs @ latent.sizes[:, :-1],
-            np.array(scale.levels, np.float32),
-        )
+        cutpoints = self.center + self.gap_signs @ latent.sizes[:, :-1]
+        levels = np.array(scale.levels, np.float32)
         shares = LevelDistribution(
             ordinal_forecast(*latent[:3], cutpoints, 1 / latent.sds, levels, by_draw), scale
         )
@@ -144,10 +142,8 @@ class Ordinal(Likelihood):
         if self.user_noise or "noise_sd" in trace:
             rows[:, :, -1] = np.log(trace["noise_sd"]).reshape(len(rows), -1)
         cutpoints = trace["cutpoints"].reshape(len(rows), -1, self.n_levels - 1)
-        rows[:, :, :-1], trace.user_shift = (
-            np.log(np.diff(cutpoints)),
-            cutpoints[:, :, self.anchor] - self.center,
-        )
+        rows[:, :, :-1] = np.log(np.diff(cutpoints))
+        trace.user_shift = cutpoints[:, :, self.anchor] - self.center
         return self.traced(trace, rows)
 
 

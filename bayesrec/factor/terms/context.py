@@ -89,20 +89,16 @@ class Context(Regression):
 
     def columns(self, pairs: Pairs) -> Columns:
         """Return a number's z-score, or 1 for a category's level; 0 where it is missing or new."""
-        index, values = (
-            np.zeros((len(pairs), len(self.layout)), np.int32),
-            np.zeros((len(pairs), len(self.layout)), np.float32),
-        )
+        index = np.zeros((len(pairs), len(self.layout)), np.int32)
+        values = np.zeros((len(pairs), len(self.layout)), np.float32)
         for at, (column, span) in enumerate(zip(self.layout, self._spans, strict=True)):
             cells = self._cells(pairs, column)
             if "levels" in column:
                 values[:, at] = known = (cells >= 0) & (cells < len(column["levels"]))
                 index[:, at] = np.minimum(span.start + cells * known, len(self.transform) - 1)
             else:
-                index[:, at], values[:, at] = (
-                    span.start,
-                    np.nan_to_num((cells - column["mean"]) / column["sd"]),
-                )
+                index[:, at] = span.start
+                values[:, at] = np.nan_to_num((cells - column["mean"]) / column["sd"])
         return Columns(index, values)
 
     def _cells(self, pairs: Pairs, column: dict[str, Any]) -> np.ndarray:

@@ -229,10 +229,8 @@ class HierarchicalStep(EmbeddingStep):
         # The residuals' scatter and the coefficients' own, from moments, without forming the residuals.
         half = coefficients.T @ ((gram @ coefficients + shrinkage[:, None] * coefficients) / 2 - cross)
         degrees, inverse_scale = self._wishart()
-        degrees, scatter = (
-            degrees + sum(covariates.rated.shape),
-            inverse_scale + rows.T @ rows + half + half.T,
-        )
+        degrees = degrees + sum(covariates.rated.shape)
+        scatter = inverse_scale + rows.T @ rows + half + half.T
         precision[:] = population.draw_wishart(chain.key(f"{name} precision"), degrees, scatter)
         key = chain.key(f"{name} coefficients")
         population.draw_coefficients(key, gram, cross, precision, shrinkage, chain.relaxation, coefficients)

@@ -183,10 +183,8 @@ class Embeddings(Term):
     def log_prior(self) -> Arrays:
         """Return the log prior of the two precisions, with the multiplier that they share integrated out."""
         variances, rank = self.priors.row_variances(self.rank), self.rank
-        (degrees, inverse_scale), precisions = (
-            self.priors.wishart(variances),
-            [side.precisions for side in self.sides.values()],
-        )
+        degrees, inverse_scale = self.priors.wishart(variances)
+        precisions = [side.precisions for side in self.sides.values()]
         factors = (
             sum(each[:, :rank, :rank].trace(axis1=1, axis2=2, dtype=float) for each in precisions)
             * inverse_scale[0, 0]

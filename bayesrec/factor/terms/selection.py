@@ -46,10 +46,8 @@ class Selection(Regression):
                 "No rating is marked in the column of ", Keyword("assigned"), ". Mark some, or leave it out."
             )
         chosen, tables = ~data.assigned, []
-        codes, centered = (
-            (data.user_codes[chosen], data.item_codes[chosen]),
-            data.values[chosen] - data.values[chosen].mean(),
-        )
+        codes = (data.user_codes[chosen], data.item_codes[chosen])
+        centered = data.values[chosen] - data.values[chosen].mean()
         feedback = csr_array((np.ones(len(centered), np.float32), codes), (data.n_users, data.n_items))
         with single_threaded_blas():
             loadings = feedback_loadings(feedback, _COMPONENTS, cores)[0]

@@ -275,10 +275,8 @@ class _Step(Step):
             users.set_bias_variance(variances[0, 0])
             for name in self.term.layers:
                 self.state[f"{name}_sd"][:] = np.sqrt(variances[0, 1 + LAYERS.index(name)])
-        key, block = (
-            chain.key("time effects"),
-            (self.arrays, self.summaries, deviations, variances, users.rows),
-        )
+        key = chain.key("time effects")
+        block = (self.arrays, self.summaries, deviations, variances, users.rows)
 
         def draw_users(*part: int) -> None:
             kernels.draw_effects(key, *part, *block, tuple(self.layers.values()), self.effects)
