@@ -175,5 +175,6 @@ def test_refuses_what_it_cannot_use(monkeypatch):
     monkeypatch.setattr("bayesrec.runtime.limits.memory_size", lambda: 10**6)
     with pytest.raises(br.InputError, match="fewer features"):
         model.fit(
-            MOVIES, item_features=pd.DataFrame(np.random.default_rng(0).integers(2, size=(5, 150)), FEATURES.index)
+            MOVIES,
+            item_features=pd.DataFrame(np.random.default_rng(0).integers(2, size=(5, 150)), FEATURES.index),
         )
