@@ -71,8 +71,11 @@ def learn(block: Block, frame: pd.DataFrame, standardize: bool) -> tuple[list[st
             return [], 1.0
         # Two values stay one apart, so that a rare one gets no extra leverage.
         two_valued = float(distinct[0]), float(distinct[1] - distinct[0]), 1.0
-        block["scaling"] = _, typical, sd = two_valued if len(distinct) == 2 else _scaling(values)
-        return [name], typical * sd
+        block["scaling"] = two_valued if len(distinct) == 2 else _scaling(values)
+        # Far values are pulled in, so the unit is that of the best straight line through the encoding.
+        size = np.abs(distinct).max()
+        covariance = np.cov(values / size, raw_features(block, frame).to_numpy()[:, 0])
+        return [name], float(size * covariance[0, 0] / covariance[0, 1])
     if kind == "text":
         texts = kinds.texts(frame[name])
         if best_matches("title", {0: name}) and texts.str.len().mean() < _TITLE_LENGTH:

@@ -55,7 +55,7 @@ class Features:
     ids : Ids
         The ids asked for, then those that only the table has.
     units : ndarray of float64, shape (p,)
-        How much of the user's own units (years, for dates) one encoded unit is, near the column's median.
+        How much of the user's own units (years, for dates) one encoded unit is, on average.
         It is 1 for indicators, and for the components of text and embeddings.
     encoder : Encoder or None
     """

@@ -110,3 +110,14 @@ def test_a_mask_picks_ids_or_is_refused(ratings):
                 fit.recommend(0, **{name: unlabelled})
     with pytest.raises(br.InputError, match="mask"):
         fit.recommend([True, False])
+
+
+def test_a_skewed_number_has_the_unit_of_its_average_slope():
+    ages = np.random.default_rng(0).lognormal(0, 1.5, 300)
+    features = encode_features(pd.DataFrame({"age": ages}), Ids(pd.RangeIndex(300)))
+    assert np.polyfit(ages, features.matrix[:, 0], 1)[0] * features.units[0] == pytest.approx(1)
+
+
+def test_a_matrix_of_small_numbers_loses_no_row_as_a_summary():
+    matrix = 0.001 * np.random.default_rng(0).normal(size=(30, 20))
+    assert len(br.Ratings.from_matrix(matrix)) == matrix.size

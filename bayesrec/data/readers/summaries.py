@@ -58,6 +58,8 @@ def _sums_up(shown: np.ndarray, data: np.ma.MaskedArray, is_labelled: bool) -> b
         return False
     digits = next((digits for digits in range(2) if (shown.round(digits) == shown).all()), 2)
     tolerance = 1e-9 + (0 if could_be_data else 0.5 * 10.0**-digits)
+    if not is_labelled:  # rounding that hides how the lines differ proves nothing either
+        tolerance = min(tolerance, 1e-9 * np.abs(shown).max() + 0.1 * shown.std())
     misses = min(
         (np.abs(exact - shown) > tolerance).sum()
         for exact in (data.sum(axis=1), data.mean(axis=1), data.count(axis=1))
