@@ -13,6 +13,7 @@ from bayesrec.factor.posterior import FactorPosterior
 from bayesrec.posterior.diagnostics import r_hat_and_ess
 from bayesrec.posterior.export import by_chain
 from bayesrec.posterior.intervals import Interval
+from bayesrec.posterior.storage import Variable
 from bayesrec.ranking.pairs import Pairs
 from bayesrec.runtime.limits import require_count
 from bayesrec.runtime.streams import generator
@@ -256,7 +257,7 @@ def with_priors(tree: "xr.DataTree", unfitted: "xr.DataTree", fit: FactorPosteri
     import xarray as xr
 
     tree["prior"], tree["prior_predictive"] = unfitted["posterior"], unfitted["posterior_predictive"]
-    densities = {
+    densities: dict[str, Variable] = {
         name: (("draw",), np.asarray(draws, float))
         for part in fit.parts
         for name, draws in part.log_prior().items()

@@ -124,7 +124,7 @@ class FactorModel(Model):
             for name in ("users", "items")
         }
         run, model = fit.run, replace(self, rank=fit.embeddings.rank)  # type: ignore[call-arg]
-        sizes = {
+        sizes: dict[str, Any] = {
             "draws": run.draws,
             "chains": run.chains,
             "tune": _WARM_TUNE,

@@ -32,7 +32,7 @@ class Compactor:
             np.bincount(ratings.user_codes, None, ratings.n_users),
             np.bincount(ratings.item_codes, None, ratings.n_items),
         )
-        self.weights = [np.float32((count + 1) / (count + 1).sum()) for count in counts]
+        self.weights = [((count + 1) / (count + 1).sum()).astype(np.float32) for count in counts]
         keys = [stream_key(run.seed, _STREAM, number) for number in range(8)]
         self.sides = [
             _Population(len(counts[at]), embeddings.rank + 1, run, keys[at], keys[2 + at]) for at in range(2)
@@ -129,7 +129,7 @@ class Compactor:
         left, sizes, right = np.linalg.svd(self.sketch / max(self.sketched, 1), full_matrices=False)
         factors = [left * np.sqrt(sizes), self.basis @ right.T * np.sqrt(sizes)][:: 1 - 2 * self.side]
         users, items = (
-            np.float16(factors[at][:, :_REMAINDER_RANK] / self._root_weights(at)) for at in range(2)
+            (factors[at][:, :_REMAINDER_RANK] / self._root_weights(at)).astype(np.float16) for at in range(2)
         )
         sides = {
             name: own.finished(name, side, run)

@@ -199,7 +199,7 @@ class Covariates:
         known = (codes >= 0) & (codes < len(self.features))
         features = np.tile(self._rated_features.mean(axis=0, dtype=np.float32), (len(codes), 1))
         features[known] = self.features[codes[known]]
-        columns = [np.ones((len(codes), 1)), features]
+        columns: list[np.ndarray] = [np.ones((len(codes), 1)), features]
         if self.pattern_scaling.size:
             columns.insert(1, _scaled(_raw_feedback(feedback, self._wide_loadings, 1), self.pattern_scaling))
         return np.hstack(columns, dtype=np.float32)

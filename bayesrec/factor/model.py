@@ -9,7 +9,7 @@ from bayesrec.errors import InputError, Keyword
 from bayesrec.factor.base import LARGE, FactorModel, checked_rank
 from bayesrec.factor.design import Design
 from bayesrec.factor.likelihoods import LIKELIHOODS
-from bayesrec.factor.parts import Part
+from bayesrec.factor.parts import Part, Term
 from bayesrec.factor.priors import FactorPriors
 from bayesrec.factor.terms import TERMS, Embeddings
 from bayesrec.factor.textbook import TextbookFactorization
@@ -94,7 +94,8 @@ class MatrixFactorization(FactorModel):
         likelihood = LIKELIHOODS[self.likelihood].of(
             design.ratings, user_noise=bool(self.user_noise), priors=self.priors
         )
-        return [likelihood, *(term for kind in (*TERMS, Embeddings) for term in kind.of(design, self, cores))]
+        kinds: list[type[Term]] = [*TERMS, Embeddings]
+        return [likelihood, *(term for kind in kinds for term in kind.of(design, self, cores))]
 
     def part_classes(self) -> list[type[Part]]:
         """Return the likelihoods and the registered terms."""

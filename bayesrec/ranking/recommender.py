@@ -172,7 +172,7 @@ class Recommender(Scorer):
         found = self.by_pair(
             lambda pairs, _: {
                 "expected": self.expected(pairs),
-                "draws": np.float32(self.expected_draws(pairs)),
+                "draws": self.expected_draws(pairs).astype(np.float32),
             },
             Pairs.crossing(users, code),
         )

@@ -130,7 +130,8 @@ class Likelihood(Part):
         """Draw the population from its prior."""
         size, means = self.n_personal, np.zeros((run.total, 1, len(self.labels)), np.float32)
         precisions = np.tile(FIXED * np.eye(len(self.labels), dtype=np.float32), (run.total, 1, 1))
-        means[:, 0, :size] = random.normal(*self.mean_prior()[:, :size], (run.total, size))
+        centers, sds = self.mean_prior()[:, :size]
+        means[:, 0, :size] = random.normal(centers, sds, (run.total, size))
         precisions[:, :size, :size] = self.priors.wishart_draws(
             np.full(size, self.priors.style_sd**2), run.total, random
         )
@@ -274,7 +275,8 @@ class ResponseStep(Step):
         if chain.draws is None:
             length = len(likelihood.labels)
             personal = np.arange(length) < size
-            self.rows = np.float32(initial + sd * personal * chain.random.standard_normal((n_users, length)))
+            jitter = sd * personal * chain.random.standard_normal((n_users, length))
+            self.rows: np.ndarray = (initial + jitter).astype(np.float32)
             self.means = np.atleast_2d(initial).mean(axis=0)[None, None]
             self.precisions = np.diag(np.where(personal, sd**-2, FIXED))[None]
         else:

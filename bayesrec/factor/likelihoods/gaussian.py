@@ -69,9 +69,8 @@ class Gaussian(Likelihood):
 
     def draw_predictive(self, latent: Latent, scale: Scale) -> Predictive:
         """Return the next rating's distribution given each draw."""
-        return NormalMixture(
-            *(part.reshape(-1, 1) for part in self._moments(latent)), *self._bounds(scale)
-        ).on(scale)
+        means, sds = (part.reshape(-1, 1) for part in self._moments(latent))
+        return NormalMixture(means, sds, *self._bounds(scale)).on(scale)
 
     def _moments(self, latent: Latent) -> tuple[np.ndarray, np.ndarray]:
         count = latent.n_draws

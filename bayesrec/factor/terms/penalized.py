@@ -49,7 +49,8 @@ class PenalizedEmbeddings(Embeddings):
 
     def step(self, chain: Chain) -> Step:
         """Start from small random factors."""
-        sides, shared = {}, {}
+        sides = {}
+        shared: dict[str, Any] = {}
         for name in chain.design.sides:
             biases, coefficients, precision = self._prior(chain.design, name)
             factors = chain.random.standard_normal((len(biases), self.rank)) / max(self.penalty, 1) ** 0.5

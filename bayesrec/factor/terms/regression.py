@@ -130,7 +130,8 @@ class _Sums(NamedTuple):
 
         (index, values), width, users = term.columns(design.pairs), len(term.transform), design.user_of
         weighted = values * design.weights[: len(design), None] if len(design.weights) else values
-        n_users, seconds = len(design.users.codes), 0
+        n_users = len(design.users.codes)
+        seconds: Any = 0
         firsts = csr_array(
             (weighted.ravel(), (users.repeat(index.shape[1]), index.ravel())), (n_users, width), float
         )
@@ -139,8 +140,8 @@ class _Sums(NamedTuple):
             seconds += csr_array(
                 (products, (users, index[:, one] * width + index[:, other])), (n_users, width**2), float
             )
-        cells, numbers = np.unique(seconds.indices, return_inverse=True)  # type: ignore[attr-defined]
-        seconds = csr_array((seconds.data, numbers, seconds.indptr), (n_users, len(cells))).T.tocsr()  # type: ignore[attr-defined]
+        cells, numbers = np.unique(seconds.indices, return_inverse=True)
+        seconds = csr_array((seconds.data, numbers, seconds.indptr), (n_users, len(cells))).T.tocsr()
         dense = firsts.nnz > 0.1 * n_users * width
         return cls(Columns(index, values), firsts.toarray() if dense else firsts, seconds, cells)
 

@@ -287,7 +287,8 @@ class _Step(Step):
         chain.pool.run(draw_users, chain.by_free_users)
 
     def redrawn(self) -> Arrays:
-        design, found = self.chain.design, {}
+        design = self.chain.design
+        found: Arrays = {}
         for name in self.term.layers:
             keys, position = np.unique(self.term.keys(design, name), return_inverse=True)
             effects = np.empty((design.n_copies, len(keys), 1), np.float32)

@@ -118,7 +118,7 @@ class Layer:
         Where there is none, the code is -1 and the distance infinite.
         """
         ordered, codes = self._dated
-        places = np.searchsorted(ordered, keys, "right") - [[1], [0]]
+        places = np.searchsorted(ordered, keys, "right") - np.array([[1], [0]])
         own = ordered[places] >> 32 == keys >> 32
         return np.where(own, codes[places], -1), np.where(own, np.abs(ordered[places] - keys), np.inf)
 
