@@ -61,6 +61,8 @@ def is_log(path: Path, reading: Reading, refusal: InputError) -> bool:
         return False
     finally:
         logging.disable(logging.NOTSET)
+    if not table.has_header and log["user"].astype(str).str.contains(" ").any():  # a second delimiter
+        return False
     return len(log.columns) == len(table.names) or "event" in log or "count" in log
 
 

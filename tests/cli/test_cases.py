@@ -30,7 +30,7 @@ def flags(options):
 
 
 def fit_by_command(cli, name, options):
-    return cli(f"fit {name} -o fit.nc --rank 1 --tune 2 --draws 4 --thin 1 --chains 1", *flags(options))
+    return cli(f"fit {name} -o fit.nc --model factor --rank 1 --tune 2 --draws 4 --thin 1 --chains 1", *flags(options))
 
 
 def read_both_ways(cli, name, options):
@@ -211,3 +211,7 @@ def test_an_expected_rating_is_surer_than_the_next(cli):
         cli("predict mostly-fives.csv mostly-fives.csv --model naive-bayes --format json").rows
     )
     assert (table["sd"] <= table["rating_sd"]).all()
+
+
+def test_ratings_with_two_delimiters_are_not_taken_for_a_log(cli):
+    cli("fit mixed-delimiters.txt -o fit.nc").refused("'1 1 5'")

@@ -71,7 +71,7 @@ def test_reader_options(cli):
     Path("odd.csv").write_bytes("分,谁,啥\n1,甲,a\n3,甲,a\n5,乙,b\n,乙,a\n".encode("gbk"))
     line = "fit odd.csv -o odd.nc --model naive-bayes --header"
     cli(line).refused("odd.csv", "gbk", "--encoding")
-    cli(line := line + " --encoding gbk").refused("--user-column.")
+    cli(line := line + " --encoding gbk").refused("the rating 'a'")
     cli(line := line + " --user-column 谁 --item-column 2 --rating-column 分").refused("--duplicates")
     assert "Warning: odd.csv: 1 blank rating" in cli(line + " --duplicates mean").err
     assert br.load("odd.nc").ratings.to_frame().to_numpy().tolist() == [["甲", "a", 2], ["乙", "b", 5]]
