@@ -30,7 +30,10 @@ def flags(options):
 
 
 def fit_by_command(cli, name, options):
-    return cli(f"fit {name} -o fit.nc --model factor --rank 1 --tune 2 --draws 4 --thin 1 --chains 1", *flags(options))
+    return cli(
+        f"fit {name} -o fit.nc --model factor --rank 1 --tune 2 --draws 4 --thin 1 --chains 1",
+        *flags(options),
+    )
 
 
 def read_both_ways(cli, name, options):

@@ -17,7 +17,7 @@ def test_psis_agrees_with_exact_leave_one_out_on_a_regression():
     values = rng.standard_normal((3, 2)) @ features.to_numpy().T + rng.standard_normal((3, 30))
     ratings, model = br.Ratings.from_matrix(values), br.ContentRegression.textbook(penalty=1.0)
     fit = model.fit(ratings, item_features=features, draws=2000, random_seed=0, progressbar=False)
-    noise = fit.draw_predictive(fit.training_pairs(slice(1))).sd()[0]
+    noise = fit.draw_predictive(fit.coded(ratings.to_frame()[:1])).sd()[0]
 
     design, exact = np.c_[np.ones(30), features], []
     for user, item in zip(ratings.user_codes, ratings.item_codes, strict=True):

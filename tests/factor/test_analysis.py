@@ -8,6 +8,7 @@ import pytest
 import bayesrec as br
 from bayesrec.factor.design import Design
 from bayesrec.factor.sweep import Chain
+from bayesrec.posterior.diagnostics import r_hat_and_ess
 from bayesrec.ranking.pairs import Pairs
 
 SHORT = {"draws": 100, "tune": 60, "thin": 1, "chains": 2, "random_seed": 0}
@@ -89,7 +90,7 @@ def test_the_context_step_draws_from_its_exact_conditional():
 
 @pytest.mark.parametrize("likelihood", ["ordinal", "gaussian"])
 def test_a_weight_of_two_is_a_rating_given_twice(likelihood):
-    once = br.datasets.simulate(25, 15, 180).to_frame().drop(columns="time")
+    once = br.datasets.simulate(25, 15, 220).to_frame().drop(columns="time")
     once["w"] = 1.0 + (once.index % 2)
     weighted = br.Ratings.from_frame(once, weight="w")
     rows = np.r_[np.arange(len(once)), np.flatnonzero(once["w"] == 2)]
@@ -104,10 +105,11 @@ def test_a_weight_of_two_is_a_rating_given_twice(likelihood):
         for data in (weighted, twice, dataclasses.replace(weighted, weights=None))
     )
 
-    def distance(one, other):
-        return np.sqrt(np.mean(((one.mean(axis=1) - other.mean(axis=1)) / one.std(axis=1)) ** 2))
+    def errors_apart(one, other):
+        variance = sum(each.var(axis=1) / r_hat_and_ess(each, 2)[1] for each in (one, other))
+        return np.sqrt(np.mean((one.mean(axis=1) - other.mean(axis=1)) ** 2 / variance))
 
-    assert distance(first, second) < 0.1 < 0.2 < distance(first, plain)
+    assert errors_apart(first, second) < 2 < 4 < errors_apart(first, plain)
     assert np.mean(first.std(axis=1) / second.std(axis=1)) == pytest.approx(1, abs=0.03)
 
 

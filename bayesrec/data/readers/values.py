@@ -47,7 +47,11 @@ def checked_scale(
     except InputError as refusal:
         raise error(refusal, None) from None
     if levels is not None:
-        odd, problem, ways = scale.strays(seen), f"is not among the {scale}", {}
+        odd, problem = scale.strays(seen), f"is not among the {scale}"
+        wider = np.union1d(scale.levels or (), odd)
+        ways: dict[str, Any] = (
+            {"levels": _plain(wider)} if scale.levels and len(wider) <= MAX_SEEN_LEVELS else {}
+        )
     elif (
         looks_like_counts(seen, counts) or ((seen > 100).sum() > 3 and not (seen % 1).any()) or seen[0] > 1000
     ):
