@@ -10,6 +10,13 @@ each_notebook = pytest.mark.parametrize(
     "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
 )
 
+# The code is the same on a fifth of MovieLens, and much quicker.
+FEWER_USERS = """
+import bayesrec.datasets
+whole = bayesrec.datasets.movielens("100k")
+bayesrec.datasets.movielens = lambda name: whole.take(whole.users.labels[whole.user_codes] <= 200)
+"""
+
 
 def code_cells(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
@@ -26,9 +33,10 @@ def count_plots(notebook):
 @each_notebook
 def test_notebook_runs(path, request, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
+    monkeypatch.delenv("MPLBACKEND")  # so that the kernel draws inline
     if any(re.search("movielens|BAYESREC_DATA", cell.source) for cell in code_cells(notebook)):
         monkeypatch.setenv("BAYESREC_DATA", str(request.getfixturevalue("real_data").resolve()))
-    monkeypatch.delenv("MPLBACKEND")  # so that the kernel draws inline
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(FEWER_USERS))
     committed = count_plots(notebook)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert count_plots(notebook) == committed

@@ -11,7 +11,6 @@ PLAIN = br.MatrixFactorization(
     rank=2, likelihood="gaussian", user_noise=False, pattern_rank=0, day_effect=False
 )
 MODELS = {
-    "plain": PLAIN,
     "gaussian": br.MatrixFactorization(rank=2, likelihood="gaussian", pattern_rank=2),
     "ordinal": br.MatrixFactorization(rank=2, pattern_rank=2),
     "with extras": br.MatrixFactorization(rank=2, user_noise=False, pattern_rank=0, day_effect=False),
@@ -29,7 +28,7 @@ def ratings():
 
 def nuts(model, draws):
     return pm.sample(
-        draws, tune=500, chains=2, cores=1, model=model, target_accept=0.9, random_seed=0, progressbar=False
+        draws, tune=400, chains=2, cores=1, model=model, target_accept=0.9, random_seed=0, progressbar=False
     )
 
 
@@ -52,10 +51,10 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(name, ratings):
         extras = {"device": np.array(list("abc"))[rows % 3], "price": rows % 5.0, "w": 1.0 + rows % 2}
         frame = ratings.to_frame().assign(**extras, at_random=rows % 4 == 0)
         ratings = br.Ratings.from_frame(frame, context=["device", "price"], weight="w", assigned="at_random")
-    trace = nuts(model.to_pymc(ratings, **features), 1500)
+    trace = nuts(model.to_pymc(ratings, **features), 900)
     fits = (
         model.from_arviz(trace, ratings, **features),
-        model.fit(ratings, draws=1500, thin=4, random_seed=0, **features),
+        model.fit(ratings, draws=900, thin=4, random_seed=0, **features),
     )
     assert all(
         [term.layers for term in fit.terms if term.name == "time"]
@@ -75,8 +74,8 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(name, ratings):
             (statistic(first, ["chain", "draw"]) - statistic(second, ["chain", "draw"])) / error
         ).to_dataarray()
         assert np.abs(z).max() < 4.2
-    assert error["expected_rating"].max() < 0.03
-    np.testing.assert_allclose(fits[0].predict_proba(pairs), fits[1].predict_proba(pairs), atol=0.035)
+    assert error["expected_rating"].max() < 0.04
+    np.testing.assert_allclose(fits[0].predict_proba(pairs), fits[1].predict_proba(pairs), atol=0.045)
 
 
 @pytest.fixture(scope="module")

@@ -131,7 +131,7 @@ def draw_errors(outcome: Columns, test: Ratings, ci_prob: float, ax: "Axes | Non
 def convergence(fit: RatingFit, *, ax: "Axes | None" = None) -> "Axes":
     """Draw ArviZ's R-hat against bulk ESS for the predictions that ``diagnose`` monitors."""
     require_rating_fit(fit, "convergence")
-    r_hat, ess = r_hat_and_ess(fit.expected_draws(fit.monitored_pairs()), fit.run.chains)
+    r_hat, ess = r_hat_and_ess(fit.monitored_draws(), fit.run.chains)
     ax = canvas(ax)
     ax.scatter(ess, r_hat, 14, EXPECTED, alpha=0.55, lw=0, label="Expected rating of a monitored pair")
     ax.axhline(MAX_R_HAT, color=GUIDE, ls="--", lw=1, label=f"95% should have R-hat ≤ {MAX_R_HAT}")
