@@ -42,7 +42,7 @@ def measured(name: str) -> dict[str, float]:
     return {
         "rmse": rmse(fit.predict(test)["expected"], test),
         "fit_s": seconds,
-        "sweep_ms": 1000 * seconds / (fit.run.chains * fit.run.n_sweeps),
+        "sweep_ms": 1000 * seconds / (fit.run.chains * (fit.run.tune + fit.run.draws * fit.run.thin)),
         "plain_ms": 1000 * (long - short) / SWEEPS,
         "list_ms": 1000 * timed(lambda: fit.recommend(users), 2).seconds / USERS,
         "ess": float(ess),

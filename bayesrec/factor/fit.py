@@ -115,7 +115,7 @@ class FactorFit(FactorPosterior):
     def compact(self) -> Self:
         """Return this fit with one normal for each user and item in place of their draws.
 
-        It answers the same questions and is 20 to 300 times smaller. It reports the real chains' diagnostics.
+        It answers the same questions and is tens of times smaller. It reports the real chains' diagnostics.
         What needs the joint draws, such as `bayesrec.loo`, is refused.
         """
         if self.is_compact:

@@ -12,7 +12,7 @@ each_notebook = pytest.mark.parametrize(
 
 # The code is the same on a fifth of MovieLens, and much quicker.
 FEWER_USERS = """
-import bayesrec.datasets
+import bayesrec
 whole = bayesrec.datasets.movielens("100k")
 bayesrec.datasets.movielens = lambda name: whole.take(whole.users.labels[whole.user_codes] <= 200)
 """

@@ -160,9 +160,9 @@ class HierarchicalStep(EmbeddingStep):
             self.chain.key("factor scale"), shape + degrees * rank, rate
         )
         design, sweeps = self.chain.design, self.chain.sweeps
-        if self.chain.relaxation and (
-            len(design) < _SPARSE * (design.users.n_free + design.items.n_free) or sweeps % 8 < 2
-        ):
+        is_due = len(design) < _SPARSE * (design.users.n_free + design.items.n_free) or sweeps % 8 < 2
+        # The move can cost more than the rest of a plain BPMF sweep, which is chosen for speed.
+        if is_due and self.chain.relaxation and self.chain.likelihood.likelihood.n_personal:
             self._rescale("items" if sweeps % 2 else "users")
         super().draw()
 
