@@ -10,11 +10,13 @@ each_notebook = pytest.mark.parametrize(
     "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
 )
 
-# The code is the same on a fifth of MovieLens, and much quicker.
+# The code is the same on a fifth of the users, and much quicker.
 FEWER_USERS = """
 import bayesrec
 whole = bayesrec.datasets.movielens("100k")
 bayesrec.datasets.movielens = lambda name: whole.take(whole.users.labels[whole.user_codes] <= 200)
+read_events = bayesrec.read_events
+bayesrec.read_events = lambda path: read_events(path).query("user < 13_500")
 """
 
 
