@@ -121,8 +121,11 @@ class Sampler:
                         for done in _take_turns(chains, run, draws, stream, pool, checkpoint, stage):
                             report(done)
                 except KeyboardInterrupt:
-                    n_kept = (min(chain.sweeps for chain in chains) - run.tune) // run.thin
-                    n_kept, is_stopped = len(stream.records) // run.chains if stream else n_kept, True
+                    is_stopped = True
+                    if stream:
+                        n_kept = len(stream.records) // run.chains
+                    else:
+                        n_kept = (min(chain.sweeps for chain in chains) - run.tune) // run.thin
                     if stage:  # the stage before is whole, or fills the slots that this one has not reached
                         run, stream = stages[stage - 1], None
                     elif n_kept < (2 if compact else 1):

@@ -86,11 +86,11 @@ class MissedTaste:
         )
 
 
-def twin_share(unexplained: Any = 1.0) -> Any:
+def twin_share() -> Any:
     """Add the share's prior to the current PyMC model. No rating bears on it."""
     import pymc as pm
 
-    return unexplained * pm.Beta("missed_taste_share", *SHARE_PRIOR)
+    return pm.Beta("missed_taste_share", *SHARE_PRIOR)
 
 
 def rated_rows(ratings: Ratings, pairs: Pairs) -> np.ndarray:

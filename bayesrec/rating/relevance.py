@@ -9,13 +9,13 @@ from bayesrec.choice.counts import Workers
 from bayesrec.choice.fit import ChoiceFit
 from bayesrec.choice.model import ChoiceModel
 from bayesrec.choice.predictor import Predictor
+from bayesrec.data.event_splits import DAY
 from bayesrec.data.events import Events, checked_events
 from bayesrec.data.ratings import Ratings
 from bayesrec.posterior.model import Run
 
 _MODEL = ChoiceModel(repeats=False)
 _STALE_SHARE = 0.01  # of ratings that the tables have not counted; popularity and histories are always fresh
-_DAY = 86_400
 
 
 def pick_model(ratings: Ratings, earlier: Predictor | None, run: Run, cores: int | None) -> ChoiceFit:
@@ -41,7 +41,7 @@ def dates_picks(ratings: Ratings) -> bool:
         return False
     first = np.full(ratings.n_users, np.inf)
     np.fmin.at(first, ratings.user_codes, ratings.times)
-    return bool(np.mean(ratings.times >= first[ratings.user_codes] + _DAY) > 0.5)
+    return bool(np.mean(ratings.times >= first[ratings.user_codes] + DAY) > 0.5)
 
 
 @dataclass(frozen=True)
